@@ -1,0 +1,46 @@
+"""The FastAPI application."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from api.gate import Gate
+from api.problems import Problem, problem_for
+from api.routes import access, batches, events, operations, repos, runs
+from planyard.live import LiveListener
+from planyard.runtime import Runtime
+
+
+def create_app(runtime: Runtime) -> FastAPI:
+    listener = LiveListener(runtime.settings)
+
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        listening = asyncio.create_task(listener.listen_forever())
+        yield
+        listening.cancel()
+
+    problem = {
+        "description": "A problem",
+        "content": {"application/problem+json": {"schema": Problem.model_json_schema()}},
+    }
+    app = FastAPI(
+        title="Planyard (simulated)" if runtime.settings.simulate else "Planyard",
+        version=version("planyard"),
+        lifespan=lifespan,
+        responses={"4XX": problem},
+        redoc_url=None,
+    )
+    app.state.runtime, app.state.listener = runtime, listener
+    for module in (runs, events, batches, repos, access, operations):
+        app.include_router(module.router)
+    # FastAPI would answer these two in its own format. All other errors reach the gate.
+    for kind in (HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, lambda _request, error: problem_for(error))
+    app.add_middleware(Gate, runtime=runtime)
+    return app

@@ -1,0 +1,64 @@
+"""Repositories and git credentials."""
+
+from fastapi import APIRouter
+
+from api.dependencies import Caller, Paging, Service
+from models.admin import CredentialChange, CredentialView, NewCredential, NewRepo, RepoChange, RepoView
+from models.fields import Line, Name, Page
+from planyard.repos import credentials, registry
+
+router = APIRouter(prefix="/v1", tags=["repositories"])
+
+
+@router.post("/repos", status_code=201)
+def add_repo(new: NewRepo, runtime: Service, actor: Caller) -> RepoView:
+    with runtime.transaction() as session:
+        return registry.add_repo(session, actor, new)
+
+
+@router.get("/repos")
+def list_repos(runtime: Service, actor: Caller, page: Paging, source: Line | None = None) -> Page[RepoView]:
+    with runtime.transaction() as session:
+        return registry.list_repos(session, actor, source, page.cursor, page.limit)
+
+
+@router.get("/repos/{name}")
+def show_repo(name: Name, runtime: Service, actor: Caller) -> RepoView:
+    with runtime.transaction() as session:
+        return registry.show_repo(session, actor, name)
+
+
+@router.patch("/repos/{name}")
+def change_repo(name: Name, change: RepoChange, runtime: Service, actor: Caller) -> RepoView:
+    with runtime.transaction() as session:
+        return registry.change_repo(session, actor, name, change)
+
+
+@router.delete("/repos/{name}", status_code=204)
+def remove_repo(name: Name, runtime: Service, actor: Caller) -> None:
+    with runtime.transaction() as session:
+        registry.remove_repo(session, actor, name)
+
+
+@router.post("/credentials", status_code=201)
+def add_credential(new: NewCredential, runtime: Service, actor: Caller) -> CredentialView:
+    with runtime.transaction() as session:
+        return credentials.add_credential(session, actor, runtime.settings, new)
+
+
+@router.get("/credentials")
+def list_credentials(runtime: Service, actor: Caller, page: Paging) -> Page[CredentialView]:
+    with runtime.transaction() as session:
+        return credentials.list_credentials(session, actor, page.cursor, page.limit)
+
+
+@router.patch("/credentials/{name}")
+def change_credential(name: Name, change: CredentialChange, runtime: Service, actor: Caller) -> CredentialView:
+    with runtime.transaction() as session:
+        return credentials.change_credential(session, actor, runtime.settings, name, change)
+
+
+@router.delete("/credentials/{name}", status_code=204)
+def remove_credential(name: Name, runtime: Service, actor: Caller) -> None:
+    with runtime.transaction() as session:
+        credentials.remove_credential(session, actor, name)

@@ -1,0 +1,110 @@
+"""Runs."""
+
+from uuid import UUID
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from api.dependencies import Caller, IdempotencyKey, Paging, Service
+from models.fields import Name, Page
+from models.profile import NamedProfile
+from models.runs import AttemptView, BudgetChange, NewRun, RunSummary, RunView, Status, Usage
+from planyard.errors import NotFound
+from planyard.markdown import render_plan
+from planyard.runs import control, submit, views
+
+router = APIRouter(prefix="/v1", tags=["runs"])
+
+
+class MarkdownResponse(PlainTextResponse):
+    media_type = "text/markdown"
+
+
+@router.post("/runs", status_code=202)
+def submit_run(new: NewRun, response: Response, runtime: Service, actor: Caller, key: IdempotencyKey = None) -> RunView:
+    """Queue a run. The same Idempotency-Key and body give the same run again."""
+    with runtime.transaction() as session:
+        run_id = submit.submit_run(session, runtime, actor, new, key)
+        response.headers["Location"] = f"{(runtime.settings.public_url or '').rstrip('/')}/v1/runs/{run_id}"
+        return views.show_run(session, runtime.settings, actor, run_id)
+
+
+@router.get("/runs")
+def list_runs(
+    runtime: Service,
+    actor: Caller,
+    page: Paging,
+    status: Status | None = None,
+    repo: Name | None = None,
+    team: Name | None = None,
+    batch_id: UUID | None = None,
+) -> Page[RunSummary]:
+    with runtime.transaction() as session:
+        return views.list_runs(
+            session,
+            runtime.settings,
+            actor,
+            status=status,
+            repo=repo,
+            team=team,
+            batch_id=batch_id,
+            cursor=page.cursor,
+            limit=page.limit,
+        )
+
+
+@router.get("/runs/{run_id}")
+def show_run(run_id: UUID, runtime: Service, actor: Caller) -> RunView:
+    with runtime.transaction() as session:
+        return views.show_run(session, runtime.settings, actor, run_id)
+
+
+@router.get("/runs/{run_id}/plan", response_class=MarkdownResponse)
+def show_plan(run_id: UUID, runtime: Service, actor: Caller) -> str:
+    """The plan as Markdown, with the lines that it cites."""
+    actor.require("read_content")
+    run = show_run(run_id, runtime, actor)
+    if run.plan is None:
+        raise NotFound(f"This run has no plan: it is {run.status}.")
+    return render_plan(run)
+
+
+@router.get("/runs/{run_id}/usage")
+def show_usage(run_id: UUID, runtime: Service, actor: Caller) -> Usage:
+    """An item per iteration, and one per unknown attempt."""
+    with runtime.transaction() as session:
+        return views.show_usage(session, runtime.settings, actor, run_id)
+
+
+@router.get("/runs/{run_id}/attempts")
+def list_attempts(run_id: UUID, runtime: Service, actor: Caller) -> Page[AttemptView]:
+    with runtime.transaction() as session:
+        return views.list_attempts(session, actor, run_id)
+
+
+@router.post("/runs/{run_id}/cancel")
+def cancel_run(run_id: UUID, runtime: Service, actor: Caller) -> RunView:
+    with runtime.transaction() as session:
+        control.cancel_run(session, actor, run_id)
+        return views.show_run(session, runtime.settings, actor, run_id)
+
+
+@router.post("/runs/{run_id}/retry")
+def retry_run(run_id: UUID, runtime: Service, actor: Caller) -> RunView:
+    """Go on from the last committed turn of a failed, paused or cancelled run."""
+    with runtime.transaction() as session:
+        control.retry_run(session, actor, run_id)
+        return views.show_run(session, runtime.settings, actor, run_id)
+
+
+@router.patch("/runs/{run_id}")
+def set_run_budget(run_id: UUID, change: BudgetChange, runtime: Service, actor: Caller) -> RunView:
+    """Change the run's budget. A run that it had paused resumes."""
+    with runtime.transaction() as session:
+        control.set_run_budget(session, actor, run_id, change.budget_usd)
+        return views.show_run(session, runtime.settings, actor, run_id)
+
+
+@router.get("/profiles")
+def list_profiles(runtime: Service, actor: Caller) -> Page[NamedProfile]:
+    return Page(items=[NamedProfile(name=name, **profile.model_dump()) for name, profile in runtime.profiles.items()])

@@ -1,0 +1,165 @@
+"""Schemas for runs, their usage and their events."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from models.admin import Spend
+from models.fields import Budget, Input, Json, Label, Line, ModelId, Money, Name, Text
+from models.plan import Excerpt, Plan
+from models.profile import Effort
+
+MAX_REQUEST_BYTES = 256 * 1024
+MAX_BATCH_ITEMS = 50_000
+
+Status = Literal["queued", "running", "waiting", "paused", "succeeded", "refused", "failed", "cancelled"]
+ACTIVE: tuple[Status, ...] = ("queued", "running", "waiting")
+UNFINISHED: tuple[Status, ...] = (*ACTIVE, "paused")
+
+Outcome = Literal[
+    "open",  # sent, or about to be
+    "useful",  # its response is in the transcript
+    "wasted",  # paid for and discarded
+    "unknown",  # may have been billed, but never reported usage
+    "rejected",  # turned away before any work, so free
+]
+
+
+def _within_limits(request: str) -> str:
+    if not request.strip("\ufeff \t\r\n\f\v\xa0\u200b\u3000"):
+        raise ValueError("the request is empty; describe the change to plan")
+    if (size := len(request.encode())) > MAX_REQUEST_BYTES:
+        raise ValueError(f"the request is too large: {size:,} bytes, and the limit is 256 KB")
+    return request
+
+
+class Ticket(Input):
+    system: Label | None = None
+    key: Label | None = None
+    url: Line | None = None
+
+
+class NewRun(Input):
+    repo: Name
+    request: Annotated[Text, AfterValidator(_within_limits)]
+    ref: Label | None = None
+    profile: Name | None = None
+    model: ModelId | None = Field(None, description="Replaces the profile's executor")
+    effort: Effort | None = None
+    budget_usd: Budget | None = None
+    ticket: Ticket | None = None
+    tags: Annotated[dict[Label, Label], Field(max_length=50)] = {}
+
+
+class BudgetChange(Input):
+    budget_usd: Budget
+
+
+class RunSummary(Spend):
+    id: UUID
+    status: Status
+    reason: str | None = Field(description="Why it has this status, and what to do")
+    reason_code: str | None
+    title: str | None = Field(description="The start of the request")
+    repo: str
+    ref: str | None
+    commit: str | None
+    snapshot: bool = Field(description="`commit` is a snapshot of uncommitted files")
+    team: str
+    requested_by: str
+    batch_id: UUID | None
+    profile: str
+    model: str
+    ticket: Ticket | None
+    tags: dict[str, str]
+    turns: int
+    tool_calls: int
+    advisor_calls: int
+    unpriced_iterations: int = Field(description="Iterations on a model with no price; not in `cost_usd`")
+    refusal_category: str | None
+    simulated: bool
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class RunView(RunSummary):
+    request: str | None
+    plan: Plan | None
+    plan_faults: list[str] = Field(description="Why the plan failed its check; empty if it passed")
+    excerpts: list[Excerpt]
+
+
+class Tokens(BaseModel):
+    """Disjoint counts: `input_tokens` leaves out what was read from or written to the cache."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_write_5m_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    web_searches: int = 0
+
+
+class UsageItem(Tokens):
+    turn: int
+    attempt: int
+    iteration: int | None
+    type: str
+    model: str
+    cache_creation_input_tokens: int
+    cost_usd: Money | None = Field(description="Null if unknown or unpriced")
+    estimate_usd: Money | None = Field(None, description="For an unknown attempt: the part that was seen")
+    bound_usd: Money | None = Field(None, description="For an unknown attempt: the most it can have cost")
+    rates: dict[str, str] | None = Field(None, description="USD per million of each count")
+    unpriced: bool = False
+    outcome: Outcome
+
+
+class ModelCost(Tokens):
+    model: str
+    cost_usd: Money | None
+
+
+class Usage(Spend):
+    items: list[UsageItem]
+    by_model: list[ModelCost]
+    simulated: bool
+
+
+class AttemptView(BaseModel):
+    id: UUID
+    turn: int
+    attempt: int
+    outcome: Outcome
+    model: str
+    max_tokens: int
+    sdk_version: str
+    request_id: str | None
+    stop_reason: str | None
+    input_transformations: list[Any] | None
+    error: str | None
+    sent_at: datetime
+    settled_at: datetime | None
+
+
+class EventView(BaseModel):
+    seq: int
+    type: str
+    data: Json
+
+
+class NewBatch(Input):
+    items: Annotated[list[NewRun], Field(min_length=1, max_length=MAX_BATCH_ITEMS)]
+    budget_usd: Budget | None = None
+    lane: Literal["live"] = "live"
+
+
+class BatchView(Spend):
+    id: UUID
+    team: str
+    counts: dict[Status, int]
+    simulated: bool
+    created_at: datetime

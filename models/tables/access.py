@@ -1,0 +1,38 @@
+"""Teams and keys. Removal only marks a row, because runs and the ledger still point to it."""
+
+from datetime import datetime
+from decimal import Decimal
+from uuid import UUID
+
+from sqlalchemy import ForeignKey, Index, Text, text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from models.admin import Role
+from models.tables.base import Base, Id, Now, one_of
+
+
+class Team(Base):
+    __tablename__ = "teams"
+    __table_args__ = (Index(None, "name", unique=True, postgresql_where=text("removed_at IS NULL")),)
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    monthly_budget_usd: Mapped[Decimal | None]
+    created_at: Mapped[Now]
+    removed_at: Mapped[datetime | None]
+
+
+class ApiKey(Base):
+    __tablename__ = "api_keys"
+    __table_args__ = (one_of("role", Role),)
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    team_id: Mapped[UUID] = mapped_column(ForeignKey(Team.id))
+    role: Mapped[Role] = mapped_column(Text)
+    sha256: Mapped[str] = mapped_column(unique=True)
+    prefix: Mapped[str]
+    created_at: Mapped[Now]
+    removed_at: Mapped[datetime | None]
+
+    team: Mapped[Team] = relationship(lazy="joined", innerjoin=True)

@@ -1,0 +1,1 @@
+"""Planyard's logic, by subject."""

@@ -1,0 +1,1 @@
+"""Teams, keys and what each role may do."""

@@ -1,0 +1,1 @@
+"""The conversation as pure functions: no database, queue or network."""

@@ -1,0 +1,98 @@
+"""Rates: genai-prices' table, under the overrides in settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import lru_cache
+
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo, TieredPrices
+
+from models.prices import Price
+from models.runs import Tokens
+from planyard.errors import Invalid
+
+# USD per million of each of `Tokens`' counts.
+Rates = dict[str, Decimal]
+
+US_PREMIUM = Decimal("1.1")
+_WEB_SEARCHES = Decimal(10_000)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What, besides the model, sets a request's rates."""
+
+    sent_at: datetime
+    batch: bool = False
+    fast: bool = False
+    us_only: bool = False
+
+
+class PriceList:
+    def __init__(self, overrides: Mapping[str, Price]) -> None:
+        self._overrides = overrides
+
+    def rates(self, model: str, prompt_tokens: int, terms: Terms) -> Rates | None:
+        """None if the model has no price. Some charge more for every token once the prompt is long."""
+        listed = _listed(model)
+        if override := self._overrides.get(model) or (listed and self._overrides.get(listed.id)):
+            rates = _rates_of(override)
+        elif listed:
+            rates = _listed_rates(listed, prompt_tokens, terms)
+        else:
+            return None
+        # Applied here: genai-prices lacks the US premium, and batch rates before 2026-10-14.
+        factor = (US_PREMIUM if terms.us_only else Decimal(1)) / (2 if terms.batch else 1)
+        return {**{count: rate * factor for count, rate in rates.items()}, "web_searches": _WEB_SEARCHES}
+
+    def require(self, model: str, prompt_tokens: int, terms: Terms) -> Rates:
+        if rates := self.rates(model, prompt_tokens, terms):
+            return rates
+        raise Invalid(
+            f"Unknown model '{model}': it has no price, so its cost could not be counted. "
+            f'Check the name, or give its rates under [prices."{model}"] in planyard.toml.'
+        )
+
+
+def cost(tokens: Tokens, rates: Rates) -> Decimal:
+    return sum((getattr(tokens, count) * rate for count, rate in rates.items()), Decimal(0)).scaleb(-6)
+
+
+@lru_cache(maxsize=256)
+def _listed(model: str) -> ModelInfo | None:
+    anthropic = next(provider for provider in get_snapshot().providers if provider.id == "anthropic")
+    return anthropic.find_model(model.lower())
+
+
+def _listed_rates(listed: ModelInfo, prompt_tokens: int, terms: Terms) -> Rates:
+    prices = listed.get_prices(terms.sent_at, {"speed": "fast"} if terms.fast else None)
+
+    def rate(price: Decimal | TieredPrices | None) -> Decimal | None:
+        if not isinstance(price, TieredPrices):
+            return price
+        return next((tier.price for tier in reversed(price.tiers) if prompt_tokens > tier.start), price.base)
+
+    return _rates_of(
+        Price(
+            input=rate(prices.input_mtok) or Decimal(0),
+            output=rate(prices.output_mtok) or Decimal(0),
+            cache_read=rate(prices.cache_read_mtok),
+            cache_write_5m=rate(prices.cache_write_mtok),
+            cache_write_1h=rate(prices.cache_write_1h_mtok),
+        )
+    )
+
+
+def _rates_of(price: Price) -> Rates:
+    def given_or(rate: Decimal | None, times_input: str) -> Decimal:
+        return price.input * Decimal(times_input) if rate is None else rate
+
+    return {
+        "input_tokens": price.input,
+        "output_tokens": price.output,
+        "cache_read_input_tokens": given_or(price.cache_read, "0.1"),
+        "cache_write_5m_tokens": given_or(price.cache_write_5m, "1.25"),
+        "cache_write_1h_tokens": given_or(price.cache_write_1h, "2"),
+    }

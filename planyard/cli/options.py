@@ -1,0 +1,46 @@
+"""Options that many commands take."""
+
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from planyard.errors import Invalid
+
+if TYPE_CHECKING:
+    from planyard.cli.client import Api
+
+Simulate = Annotated[
+    bool | None, typer.Option("--simulate/--no-simulate", help="Use the simulator, and its own database.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the API's own object.")]
+
+
+def group(help: str) -> typer.Typer:
+    return typer.Typer(help=help, no_args_is_help=True, rich_markup_mode=None)
+
+
+def connect(simulate: bool | None, worker: bool = False) -> AbstractContextManager["Api"]:
+    from planyard.cli.client import connect
+
+    return connect(simulate, worker)
+
+
+def given(**fields: object) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def dollars(amount: str | None) -> str | None:
+    return amount and amount.strip().removeprefix("$")
+
+
+def read_text(file: Path | None = None) -> str:
+    """A file, or standard input."""
+    try:
+        return (file.read_bytes() if file else sys.stdin.buffer.read()).decode("utf-8-sig")
+    except OSError as error:
+        raise Invalid(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{file or 'The input'} is not UTF-8 text. Save it as UTF-8.") from None

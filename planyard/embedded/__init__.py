@@ -1,0 +1,1 @@
+"""A home's private servers and processes."""

@@ -1,0 +1,48 @@
+"""Errors meant for users. Each says what happened and, where there is one, what to do."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class PlanyardError(Exception):
+    status = 500
+
+
+class Invalid(PlanyardError):
+    status = 422
+
+
+class Unauthenticated(PlanyardError):
+    status = 401
+
+
+class Forbidden(PlanyardError):
+    status = 403
+
+
+class NotFound(PlanyardError):
+    status = 404
+
+
+class Conflict(PlanyardError):
+    status = 409
+
+
+class TooLarge(PlanyardError):
+    status = 413
+
+
+class Unavailable(PlanyardError):
+    status = 503
+
+
+def describe_faults(faults: Iterable[Mapping[str, Any]], most: int = 20) -> str:
+    """Pydantic's errors on one line, without the values, which may be secret or huge."""
+    described = []
+    for fault in faults:
+        place = ".".join(str(part)[:100] for part in fault["loc"])
+        message = "unknown field" if fault["type"] == "extra_forbidden" else fault["msg"]
+        message = message.removeprefix("Value error, ")
+        described.append(f"{place}: {message}" if place else message)
+    more = [f"and {len(described) - most} more"] if len(described) > most else []
+    return "; ".join(described[:most] + more)

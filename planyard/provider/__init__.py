@@ -1,0 +1,1 @@
+"""The Claude API: clients, streams and failures."""

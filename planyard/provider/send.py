@@ -1,0 +1,160 @@
+"""Sending one attempt as a stream."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import anthropic
+import httpx2
+from pydantic import SecretStr
+
+from models.fields import Json, storable
+from planyard.errors import Invalid
+from planyard.provider.assembly import JOINABLE, Assembly
+from planyard.provider.client import Line
+from planyard.provider.failures import Failure, classify
+from planyard.settings import Settings, load_settings
+from planyard.simulator import API_KEY, Simulator
+
+SDK_VERSION = anthropic.__version__
+
+# Called with "accepted", "advisor", or "text" or "thinking" and a piece of it.
+Listener = Callable[[str, str], None]
+
+
+@dataclass(frozen=True)
+class Result:
+    """With a failure, `message` is whatever arrived before it."""
+
+    message: Json | None
+    failure: Failure | None
+    request_id: str | None = None
+
+
+class Switch:
+    """Lets another thread stop an attempt, before or while it is sent."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._line: Line | None = None
+        self.is_off = False
+
+    def turn_off(self) -> None:
+        with self._lock:
+            self.is_off = True
+            if self._line:
+                self._line.cut()
+
+    @contextmanager
+    def wired_to(self, line: Line) -> Iterator[None]:
+        with self._lock:
+            self._line = line
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._line = None
+
+
+class Provider:
+    def __init__(self, settings: Settings) -> None:
+        self._simulator = None
+        if settings.simulate:
+            # Decided here, so that no simulated process can reach the real API, whatever its settings.
+            self._simulator = Simulator(settings.home.folder("logs") / "simulator-bill.jsonl", pace=0.01)
+            simulated = {"anthropic_base_url": self._simulator.url, "anthropic_api_key": SecretStr(API_KEY)}
+            settings = settings.model_copy(update={**simulated, "provider": "anthropic"})
+        self._settings = settings
+        self._idle: list[tuple[Settings, Line]] = []
+        self._lock = threading.Lock()
+
+    def reload_keys(self) -> None:
+        """Take up a key that was mended in the home's `.env`."""
+        if self._simulator:
+            return
+        with suppress(Invalid):
+            fresh = load_settings(self._settings.home)
+            keys = fresh.model_dump(include={"anthropic_api_key", "anthropic_aws_api_key"}, exclude_none=True)
+            self._settings = self._settings.model_copy(update=keys)
+
+    def send(
+        self, request: Json, betas: list[str], listener: Listener | None = None, switch: Switch | None = None
+    ) -> Result:
+        """Never raises: whatever goes wrong is a `Failure`."""
+        assembly, switch = Assembly(), switch or Switch()
+        request_id, failure = None, None
+        try:
+            with self._line() as line, switch.wired_to(line):
+                if switch.is_off:
+                    return Result(None, Failure("retry", "cancelled", "Cancelled before it was sent."))
+                # The body goes as `extra_body`, which the SDK sends as it is, without walking it.
+                with line.client.beta.messages.with_streaming_response.create(
+                    model=request["model"],
+                    max_tokens=request["max_tokens"],
+                    messages=[],
+                    stream=True,
+                    betas=betas,
+                    extra_body=request,
+                ) as response:
+                    request_id = response.headers.get("request-id")
+                    _read(response.http_response, assembly, listener or (lambda kind, text: None))
+        except Exception as error:
+            failure = classify(error, self._settings)
+            request_id = getattr(error, "request_id", None) or request_id
+        request_id = request_id and storable(request_id)
+        message = assembly.message()
+        # Usage comes with the stop reason, so the response is whole even if the stream then broke.
+        if message and message.get("stop_reason"):
+            return Result(message, None, request_id)
+        cut_short = Failure("retry", "broken_stream", "The response ended early.", maybe_billed=True)
+        return Result(message, failure or cut_short, request_id)
+
+    def check_key(self) -> Failure | None:
+        """A free call that shows whether the key works."""
+        try:
+            with self._line() as line:
+                line.client.models.list(limit=1, timeout=10)
+        except Exception as error:
+            return classify(error, self._settings)
+        return None
+
+    def close(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for _, line in idle:
+            line.client.close()
+        if self._simulator:
+            self._simulator.close()
+
+    @contextmanager
+    def _line(self) -> Iterator[Line]:
+        settings = self._settings
+        with self._lock:
+            made_with, line = self._idle.pop() if self._idle else (None, None)
+        if line and (line.is_cut or made_with != settings):
+            line.client.close()
+            line = None
+        line = line or Line(settings)
+        try:
+            yield line
+        finally:
+            with self._lock:
+                self._idle.append((settings, line))
+
+
+def _read(response: httpx2.Response, assembly: Assembly, listener: Listener) -> None:
+    for sse in anthropic.Stream.raw_events(response):
+        if sse.event == "error":
+            raise anthropic.APIStatusError("Stream error", response=response, body=sse.json())
+        if not sse.data:
+            continue
+        event = sse.json()
+        assembly.add(event)
+        match event:
+            case {"type": "content_block_delta", "delta": {"type": "text_delta" | "thinking_delta" as kind}}:
+                listener(JOINABLE[kind], event["delta"][JOINABLE[kind]])
+            case {"type": "content_block_start", "content_block": {"type": "server_tool_use"}}:
+                listener("advisor", "")
+            case {"type": "message_start"}:
+                listener("accepted", "")

@@ -1,0 +1,1 @@
+"""Registered repositories, their mirrors, and the model's read-only tools."""

@@ -1,0 +1,140 @@
+"""A home's bare mirrors: fetching, and pinning a ref to a commit."""
+
+import hashlib
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pygit2
+from filelock import FileLock
+
+from models.tables import Repo
+from planyard.repos.git import RepoError, git
+from planyard.repos.login import git_login
+from planyard.repos.snapshot import Folder, inspect_folder, snapshot
+from planyard.repos.sources import is_path
+from planyard.repos.tree import Tree
+from planyard.settings import Settings
+
+_HEAD = "refs/origin/HEAD"
+# Only heads and tags, so that pruning spares the pins. A glob for HEAD does not fail where it is unborn.
+_REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", f"+HEAD*:{_HEAD}*")
+_FULL_HASH = re.compile(r"[0-9a-f]{40}")
+_RECENT_PINS = 10_000
+# Serving a fetch runs nothing from the repository's own settings, so its owner does not matter.
+_ANY_OWNER = "--upload-pack=git -c safe.directory='*' upload-pack"
+
+
+@dataclass(frozen=True)
+class Pin:
+    commit: str
+    root: str = ""
+    snapshot: bool = False
+
+
+class Mirrors:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._recent: dict[tuple[object, ...], tuple[float, Pin]] = {}
+
+    def pin(self, repo: Repo, ref: str | None, asked_seconds_ago: float) -> Pin:
+        """Resolve `ref` by a fetch that began after the run was submitted. Runs submitted together share one."""
+        asked_at, key = time.monotonic() - asked_seconds_ago, (repo.source, repo.credential_id, ref)
+        with self._locked(repo) as mirror:
+            began, pin = self._recent.get(key, (asked_at, None))
+            if pin is None or began < asked_at:
+                began, pin = time.monotonic(), self._resolve(mirror, repo, ref)
+                _keep(mirror, pin.commit)
+                if len(self._recent) >= _RECENT_PINS:
+                    self._recent.clear()
+                self._recent[key] = began, pin
+        return pin
+
+    def tree(self, repo: Repo, pin: Pin) -> Tree:
+        """Fetches the commit if another home pinned it."""
+        mirror = self._path(repo)
+        if not mirror.exists() or pin.commit not in (repository := pygit2.Repository(mirror)):
+            with self._locked(repo):
+                if not _find(mirror, pin.commit) and not pin.snapshot:
+                    self._fetch(mirror, repo, pin.commit)
+                if not _find(mirror, pin.commit):
+                    raise RepoError(f"The commit {pin.commit} is no longer in '{repo.name}'.", "commit_missing")
+                _keep(mirror, pin.commit)
+            repository = pygit2.Repository(mirror)
+        return Tree(repository, pin.commit, pin.root, tuple(repo.paths), tuple(repo.exclude))
+
+    def check_access(self, repo: Repo) -> None:
+        """Raises unless the source can be read. Downloads nothing."""
+        if is_path(repo.source):
+            inspect_folder(repo.source)
+            return
+        with self._locked(repo) as mirror, git_login(repo, self._settings) as login:
+            git(mirror, "ls-remote", "--", repo.source, "HEAD", env=login, timeout=20)
+
+    def _resolve(self, mirror: Path, repo: Repo, ref: str | None) -> Pin:
+        folder = inspect_folder(repo.source) if is_path(repo.source) else None
+        if folder and not folder.origin:
+            if ref:
+                raise RepoError(f"Unknown ref '{ref}': {folder.path} is not a git repository.", "unknown_ref")
+            head = None
+        else:
+            self._fetch(mirror, repo, ref, folder)
+            head = _find(mirror, ref or "HEAD")
+        root = folder.root if folder else ""
+        if folder and not folder.is_bare and not ref and (commit := snapshot(mirror, folder, head)):
+            return Pin(commit, root, snapshot=True)
+        if head:
+            return Pin(head, root)
+        if ref:
+            raise RepoError(f"Unknown ref '{ref}': '{repo.name}' has no such branch, tag or commit.", "unknown_ref")
+        raise RepoError(f"'{repo.name}' is empty or has no default branch. Give a ref.", "unknown_ref")
+
+    def _fetch(self, mirror: Path, repo: Repo, ref: str | None, folder: Folder | None = None) -> None:
+        source, options = repo.source, ["--quiet", "--no-tags", "--update-shallow", "--no-recurse-submodules"]
+        if is_path(source):
+            source = str((folder or inspect_folder(source)).origin or source)
+            options.append(_ANY_OWNER)
+        with git_login(repo, self._settings) as login:
+            try:
+                git(mirror, "fetch", *options, "--prune", "--", source, *_REFSPECS, env=login)
+            except RepoError as error:
+                message = f"Cannot fetch '{repo.name}'. {error} Check its source and credential."
+                raise RepoError(message, transient=error.transient) from None
+            if ref and _FULL_HASH.fullmatch(ref) and not _find(mirror, ref):
+                # Most servers also give out a commit that no branch holds, such as a pull request's.
+                with suppress(RepoError):
+                    git(mirror, "fetch", *options, "--", source, ref, env=login)
+
+    def _path(self, repo: Repo) -> Path:
+        return self._settings.home.folder("mirrors") / hashlib.sha256(repo.source.encode()).hexdigest()[:20]
+
+    @contextmanager
+    def _locked(self, repo: Repo) -> Iterator[Path]:
+        mirror = self._path(repo)
+        with FileLock(mirror.with_suffix(".lock"), poll_interval=0.01):
+            if not mirror.exists():
+                draft = mirror.with_suffix(".new")
+                shutil.rmtree(draft, ignore_errors=True)
+                pygit2.init_repository(draft, bare=True)
+                draft.rename(mirror)
+            yield mirror
+
+
+def _find(mirror: Path, ref: str) -> str | None:
+    if ref.startswith(("-", ":", "@")):
+        return None
+    repository = pygit2.Repository(mirror)
+    # People also name a branch as they see it in their own clone.
+    for name in (re.sub(r"^HEAD(?=$|[~^])", _HEAD, ref), ref.removeprefix("origin/")):
+        with suppress(KeyError, ValueError, pygit2.GitError):
+            return str(repository.revparse_single(name).peel(pygit2.Commit).id)
+    return None
+
+
+def _keep(mirror: Path, commit: str) -> None:
+    """The ref keeps the commit through force pushes and garbage collection."""
+    pygit2.Repository(mirror).references.create(f"refs/pins/{commit}", commit, force=True)

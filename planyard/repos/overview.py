@@ -1,0 +1,79 @@
+"""Summaries of a commit: its layout, its manifests, and what the first turn is told."""
+
+import posixpath
+import re
+from collections import Counter
+from contextlib import suppress
+
+from planyard.repos.tree import Tree, Unreadable
+
+OVERVIEW_BYTES = 6000
+
+_MANIFEST = re.compile(
+    r"pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.txt|package\.json|go\.mod|Cargo\.toml|pom\.xml"
+    r"|build\.gradle(\.kts)?|Gemfile|[^/]*\.(gemspec|csproj)|composer\.json|CMakeLists\.txt|mix\.exs|Makefile"
+)
+_GUIDE = re.compile(r"(AGENTS|CLAUDE)\.md|README(\.\w+)?", re.IGNORECASE)
+
+
+def overview(tree: Tree) -> str:
+    """The same for every run on a commit, so that they share its place in the prompt cache."""
+    paths = tree.under()
+    layout = clip("\n".join(collapse(paths, "", 80)), OVERVIEW_BYTES // 2)
+    guides = _heads(tree, [path for path in paths if _GUIDE.fullmatch(path)][:2], OVERVIEW_BYTES // 3)
+    return clip(f"{_file_types(paths)}\n\nLayout:\n{layout}\n\n{guides}".strip(), OVERVIEW_BYTES)
+
+
+def project_metadata(tree: Tree, folder: str, max_bytes: int) -> str:
+    paths = tree.under(folder)
+    manifests = [path for path in paths if _MANIFEST.fullmatch(posixpath.basename(path))]
+    top = min((path.count("/") for path in manifests), default=0)
+    nearest = [path for path in manifests if path.count("/") == top][:6]
+    others = [path for path in manifests if path not in nearest]
+    parts = [_file_types(paths), _heads(tree, nearest, max_bytes * 3 // 4) or "No manifest was found."]
+    if others:
+        parts.append("Other manifests:\n" + "\n".join(others[:40]))
+    return clip("\n\n".join(parts), max_bytes)
+
+
+def collapse(paths: list[str], folder: str, most: int) -> list[str]:
+    """A listing of about `most` entries: folders are opened, shallowest and then largest first, while they fit."""
+
+    def children(parent: str, members: list[str]) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for path in members:
+            name, slash, _ = path[len(parent) :].partition("/")
+            groups.setdefault(parent + name + slash, []).append(path)
+        return groups
+
+    entries = level = children(f"{folder}/" if folder else "", paths)
+    while level:
+        opened: dict[str, list[str]] = {}
+        for name, members in sorted(level.items(), key=lambda entry: -len(entry[1])):
+            if name.endswith("/") and len(entries) + len(inside := children(name, members)) - 1 <= most:
+                del entries[name]
+                entries.update(inside)
+                opened.update(inside)
+        level = opened
+    return [f"{name} ({len(entries[name])} files)" if name.endswith("/") else name for name in sorted(entries)]
+
+
+def clip(text: str, max_bytes: int) -> str:
+    data = text.encode()
+    if len(data) <= max_bytes:
+        return text
+    kept = data[: max_bytes - 10].decode(errors="ignore")
+    return f"{kept.rpartition(chr(10))[0] or kept}\n[...]"
+
+
+def _file_types(paths: list[str]) -> str:
+    suffixes = Counter(suffix for path in paths if 1 < len(suffix := posixpath.splitext(path)[1]) < 12)
+    return ", ".join([f"{len(paths)} files", *(f"{count} {suffix}" for suffix, count in suffixes.most_common(8))])
+
+
+def _heads(tree: Tree, paths: list[str], max_bytes: int) -> str:
+    heads = []
+    for path in paths:
+        with suppress(Unreadable):
+            heads.append(f"--- {path} ---\n" + clip("\n".join(tree.lines(path)), max_bytes // len(paths)))
+    return "\n\n".join(heads)

@@ -1,0 +1,172 @@
+"""One commit as the model may see it. Every read goes through here, so no tool can skip the rules."""
+
+import posixpath
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import pygit2
+from pathspec import GitIgnoreSpec
+from pygit2.enums import FileMode
+
+from models.conversation import PathKind
+from planyard.repos.secrets import is_secret_file, mask
+
+MAX_FILE_BYTES = 5 * 1024**2
+_CACHED_FILES = 400_000
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_NOT_FILES = {
+    FileMode.LINK: "is a symbolic link, and links are not followed",
+    FileMode.COMMIT: "is a submodule, whose files are in another repository and cannot be read",
+}
+
+
+class Unreadable(Exception):
+    """Its text completes a sentence that starts with the path."""
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    id: pygit2.Oid
+    mode: int
+    is_secret: bool
+
+
+class Tree:
+    def __init__(
+        self,
+        repository: pygit2.Repository,
+        commit: str,
+        root: str = "",
+        paths: tuple[str, ...] = (),
+        exclude: tuple[str, ...] = (),
+    ) -> None:
+        self._repository, self.commit = repository, commit
+        self._root, self._paths, self._exclude = root, paths, exclude
+
+    @cached_property
+    def files(self) -> dict[str, File]:
+        """By path, in order. Secret files are here, so that a plan cannot claim to create one that exists."""
+        key = (self.commit, self._root, self._paths, self._exclude)
+        with _listings_lock:
+            listing = _listings.pop(key, None)
+            _listings[key] = listing = self._list() if listing is None else listing
+            while len(_listings) > 1 and sum(map(len, _listings.values())) > _CACHED_FILES:
+                _listings.popitem(last=False)
+        return listing
+
+    def under(self, path: str = "") -> list[str]:
+        """The files at or below `path`, without the secret ones."""
+        prefix = f"{path}/" if path else ""
+        return [
+            name
+            for name, file in self.files.items()
+            if not file.is_secret and (name.startswith(prefix) or name == path)
+        ]
+
+    def normalise(self, path: str) -> str:
+        if path in self.files:
+            return path
+        normal = posixpath.normpath(_printable(path.strip())) if path.strip() else "."
+        return "" if normal in (".", "/") else normal
+
+    def kind(self, path: str) -> PathKind:
+        if path in self.files:
+            try:
+                self.data(path)
+            except Unreadable:
+                return "unreadable"
+            return "file"
+        if not path or any(name.startswith(f"{path}/") for name in self.files):
+            return "folder"
+        escapes = path.startswith("/") or not {"..", ".git"}.isdisjoint(path.split("/"))
+        if escapes or self._file_above(path) or not self._in_scope(path):
+            return "forbidden"
+        return "missing"
+
+    def data(self, path: str) -> bytes:
+        """A text file's bytes, not yet masked."""
+        file = self.files.get(path)
+        if file is None:
+            raise Unreadable(self._why_absent(path))
+        if file.is_secret:
+            raise Unreadable("is withheld, because such files hold secrets")
+        if file.mode in _NOT_FILES:
+            raise Unreadable(_NOT_FILES[FileMode(file.mode)])
+        if (size := self._repository.odb.read_header(file.id)[1]) > MAX_FILE_BYTES:
+            raise Unreadable(f"is too large to read ({size:,} bytes)")
+        data: bytes = self._repository.odb.read(file.id)[1]
+        if b"\0" in data[:8000]:
+            raise Unreadable(f"is a binary file ({size:,} bytes)")
+        if data.startswith(_LFS_POINTER):
+            raise Unreadable("is stored in Git LFS, and cannot be read")
+        return data
+
+    def lines(self, path: str) -> list[str]:
+        """Masked, and numbered as git and editors number them."""
+        text = mask(self.data(path).decode("utf-8-sig", errors="replace"))
+        return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
+
+    def _why_absent(self, path: str) -> str:
+        if above := self._file_above(path):
+            return f"is inside {above}, which {_NOT_FILES.get(FileMode(self.files[above].mode), 'is a file')}"
+        match self.kind(path):
+            case "folder":
+                return "is a folder; use list_files"
+            case "forbidden":
+                return "is outside this repository; paths are relative to its top"
+        namesakes = [name for name in self.under() if posixpath.basename(name) == posixpath.basename(path)]
+        return "does not exist" + (f"; the same name is at {', '.join(namesakes[:5])}" if namesakes else "")
+
+    def _file_above(self, path: str) -> str | None:
+        while (path := path.rpartition("/")[0]) and path not in self.files:
+            pass
+        return path or None
+
+    def _in_scope(self, path: str) -> bool:
+        included, excluded = self._specs
+        return (not self._paths or included.match_file(path)) and not (self._exclude and excluded.match_file(path))
+
+    @cached_property
+    def _specs(self) -> tuple[GitIgnoreSpec, GitIgnoreSpec]:
+        # `paths` are anchored at the top: `api` must not also bring in `billing/api`.
+        anchored = [f"/{path.strip('/')}" if path.strip("/.") else "*" for path in self._paths]
+        return GitIgnoreSpec.from_lines(anchored), GitIgnoreSpec.from_lines(self._exclude)
+
+    def _list(self) -> dict[str, File]:
+        top = self._repository[self.commit].peel(pygit2.Tree)
+        if self._root:
+            if self._root not in top or not isinstance(below := top[self._root], pygit2.Tree):
+                return {}
+            top = below
+        # Judged by the whole path, since the root itself may be a folder of secrets.
+        return {
+            path: File(entry.id, entry.filemode, is_secret_file(f"{self._root}/{path}"))
+            for path, entry in sorted(_walk(top), key=lambda found: found[0])
+            if self._in_scope(path)
+        }
+
+
+_listings: OrderedDict[tuple[object, ...], dict[str, File]] = OrderedDict()
+_listings_lock = threading.Lock()
+
+
+def _walk(top: pygit2.Tree) -> Iterator[tuple[str, pygit2.Object]]:
+    pending = [("", top)]
+    while pending:
+        prefix, tree = pending.pop()
+        for entry in tree:
+            path = prefix + _printable((entry.raw_name or b"").decode(errors="backslashreplace"))
+            if isinstance(entry, pygit2.Tree):
+                pending.append((f"{path}/", entry))
+            else:
+                yield path, entry
+
+
+def _printable(name: str) -> str:
+    """Odd bytes in a name are spelt out, so that the model can repeat it and a listing keeps its lines."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), name)

@@ -1,0 +1,1 @@
+"""A run's life: submit, claim, prepare, send, settle, sweep."""

@@ -1,0 +1,76 @@
+"""Sharing a budget between runs, so that its money ends up in finished plans."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from sqlalchemy import ColumnElement, and_, func, select, text
+from sqlalchemy.orm import Session
+
+from models.fields import decimal_string
+from models.tables import Batch, Purse, Run, SharedPurse, TeamMonth
+from planyard.billing.budgets import UNLIMITED, free, left, round_up
+from planyard.db import seconds_from_now
+from planyard.runs.lifecycle import schedule, stop
+
+WAIT_SECONDS = 0.5
+
+# Spelt out, since Postgres cannot match a partial index against bound parameters.
+STARTED = and_(text("runs.status IN ('queued', 'running', 'waiting')"), Run.started_at.is_not(None))
+
+
+def admit(session: Session, run: Run, shared: Sequence[SharedPurse]) -> bool:
+    """Start a run only if its budgets also cover what those already started should still need."""
+    for purse in shared:
+        if purse.budget_usd is None:
+            continue
+        if left(purse) < run.minimum_usd:
+            pause_for_money(session, run, purse, run.minimum_usd)
+            return False
+        # A run that has outspent its estimate is not finished, so it still counts for something.
+        remainder = func.greatest(Run.expected_usd - Run.cost_usd, Run.expected_usd / 3)
+        promised = session.scalar(select(func.sum(remainder)).where(STARTED, _spends_from(purse)))
+        # The minimum is kept spare, because a last turn holds much more than it spends.
+        short = promised is not None and left(purse) - promised < run.expected_usd + run.minimum_usd
+        if short or free(purse) < run.minimum_usd:
+            purse.admit_after = seconds_from_now(WAIT_SECONDS)
+            wait_for_money(session, run, purse)
+            return False
+    return True
+
+
+def kept_for_others(session: Session, run: Run, purse: Purse, wrap_up: Decimal) -> Decimal:
+    """What the purse's other started runs need in order to wrap up."""
+    if not isinstance(purse, SharedPurse) or left(purse) == UNLIMITED:
+        return Decimal(0)
+    others = session.scalars(select(func.count()).where(STARTED, _spends_from(purse), Run.id != run.id)).one()
+    return others * wrap_up
+
+
+def wait_for_money(session: Session, run: Run, purse: Purse) -> None:
+    reason = f"Other runs are using {_describe(purse)[1]}. This one goes on as they finish."
+    schedule(session, run, "waiting", "budget_held", reason, WAIT_SECONDS)
+
+
+def pause_for_money(session: Session, run: Run, purse: Purse, needed: Decimal) -> None:
+    code, whose, command = _describe(purse)
+    reason = (
+        f"${decimal_string(max(left(purse), Decimal(0)))} is left of {whose}, and going on takes up to "
+        f"${round_up(needed)}. Raise it with `planyard {command}`, and the run resumes."
+    )
+    stop(session, run, "paused", code, reason)
+
+
+def _describe(purse: Purse) -> tuple[str, str, str]:
+    match purse:
+        case Run():
+            return "run_budget", "the run's budget", f"runs budget {purse.id} USD"
+        case Batch():
+            return "batch_budget", "the batch's budget", f"batch budget {purse.id} USD"
+    return "team_budget", "the team's monthly budget", "teams change TEAM --monthly-budget USD"
+
+
+def _spends_from(purse: SharedPurse) -> ColumnElement[bool]:
+    if isinstance(purse, TeamMonth):
+        return Run.team_id == purse.team_id
+    assert isinstance(purse, Batch)
+    return Run.batch_id == purse.id

@@ -1,0 +1,71 @@
+"""What people can do to a run: cancel it, retry it, and change its budget."""
+
+from decimal import Decimal
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from models.conversation import Entry
+from models.fields import decimal_string
+from models.runs import UNFINISHED
+from models.tables import Purse, Repo, Run, Team
+from planyard.access.actors import Actor
+from planyard.errors import Conflict
+from planyard.repos.registry import visible_repos
+from planyard.runs.lifecycle import schedule, stop, store_entries
+from planyard.runs.views import find_run
+
+
+def cancel_run(session: Session, actor: Actor, run_id: UUID) -> None:
+    """The worker's next heartbeat closes any stream in flight, and the worker settles its cost."""
+    actor.require("spend")
+    run = find_run(session, actor, run_id, lock=True)
+    if run.status in UNFINISHED:
+        stop(session, run, "cancelled", "cancelled", f"Cancelled by {actor.name}. Retry the run to go on.")
+    elif run.status != "cancelled":
+        raise Conflict(f"This run has already ended as {run.status}.")
+
+
+def retry_run(session: Session, actor: Actor, run_id: UUID) -> None:
+    actor.require("spend")
+    run = find_run(session, actor, run_id, lock=True)
+    if run.status not in ("failed", "paused", "cancelled"):
+        raise Conflict(f"This run is {run.status}. Only a failed, paused or cancelled run can be retried.")
+    usable = session.scalar(visible_repos(actor).where(Repo.id == run.repo_id))
+    if not usable or session.get_one(Team, run.team_id).removed_at:
+        raise Conflict("This run's repository or team was removed, or is no longer yours to use.")
+    if run.status == "failed" and run.entry_count:
+        # The agent's limits count from here.
+        store_entries(session, run, [Entry("retry")])
+    _resume(session, run)
+
+
+def set_run_budget(session: Session, actor: Actor, run_id: UUID, budget: Decimal) -> None:
+    actor.require("spend")
+    run = find_run(session, actor, run_id, lock=True)
+    set_cap(run, budget)
+    if run.status == "paused" and run.reason_code == "run_budget":
+        _resume(session, run)
+
+
+def set_cap(purse: Purse, budget: Decimal) -> None:
+    committed = purse.cost_usd + purse.unknown_usd + purse.held_usd
+    if budget < committed:
+        raise Conflict(f"${decimal_string(committed)} is already spent or held, so the budget cannot go below that.")
+    purse.budget_usd = budget
+
+
+def resume_paused(session: Session, code: str, among: ColumnElement[bool]) -> None:
+    """Any that still lack money pause again, having spent nothing."""
+    paused = select(Run).where(among, Run.status == "paused", Run.reason_code == code)
+    for run in session.scalars(paused.with_for_update(key_share=True)):
+        _resume(session, run)
+
+
+def _resume(session: Session, run: Run) -> None:
+    run.failures = run.crashes = 0
+    run.transcript_expired = False
+    # It asks for admission again, like any run that is not under way.
+    run.started_at = None if run.lease is None else run.started_at
+    schedule(session, run, "queued")

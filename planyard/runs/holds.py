@@ -1,0 +1,53 @@
+"""Holds on the provider: a rate limit stops one model for all workers, and an account fault stops them all.
+
+When a hold's time is up, one turn goes as a probe. If the API accepts it, the hold is lifted.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import delete, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from models.tables import ProviderHold
+from planyard.db import seconds_from_now
+from planyard.queue import wake_after_commit
+
+EVERY_MODEL = "*"
+# A probe may end without a call, so another follows after this long.
+_PROBE_SECONDS = 2
+
+
+def place(session: Session, scope: str, code: str, reason: str, seconds: float) -> None:
+    hold = insert(ProviderHold).values(scope=scope, code=code, reason=reason, until=seconds_from_now(seconds))
+    later = func.greatest(ProviderHold.until, hold.excluded.until)
+    changes = {"code": code, "reason": reason, "until": later, "placed_at": func.now()}
+    session.execute(hold.on_conflict_do_update(index_elements=["scope"], set_=changes))
+
+
+def current(session: Session) -> dict[str, bool]:
+    """Each held scope, and whether it is time to probe it."""
+    return {
+        scope: ripe for scope, ripe in session.execute(select(ProviderHold.scope, ProviderHold.until <= func.now()))
+    }
+
+
+def take_probe(session: Session, scopes: Sequence[str]) -> bool:
+    taken = session.scalars(
+        update(ProviderHold)
+        .where(ProviderHold.scope.in_(scopes), ProviderHold.until <= func.now())
+        .values(until=seconds_from_now(_PROBE_SECONDS))
+        .returning(ProviderHold.scope)
+    )
+    return len(taken.all()) == len(scopes)
+
+
+def lift(session: Session, scopes: Sequence[str], probed_at: datetime, slots: int) -> None:
+    """A hold that was placed again after the probe left is newer than what the probe found."""
+    session.execute(delete(ProviderHold).where(ProviderHold.scope.in_(scopes), ProviderHold.placed_at <= probed_at))
+    wake_after_commit(session, slots)
+
+
+def by_scope(session: Session) -> dict[str, ProviderHold]:
+    return {hold.scope: hold for hold in session.scalars(select(ProviderHold))}

@@ -1,0 +1,81 @@
+"""A worker's leases, and the heartbeat that keeps them all."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from uuid import UUID, uuid4
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.dialects.postgresql import insert
+
+from models.tables import Run, Worker
+from planyard.db import connect, database_url
+from planyard.provider.send import Switch
+from planyard.settings import Settings
+
+
+@dataclass(frozen=True)
+class Lease:
+    id: UUID = field(default_factory=uuid4)
+    switch: Switch = field(default_factory=Switch)
+
+
+class Leases:
+    def __init__(self, settings: Settings) -> None:
+        self.worker_id, self.home = uuid4(), settings.home.id
+        self._slots, self._length = settings.slots, timedelta(seconds=settings.lease_seconds)
+        # Its own connection, so that busy turns cannot starve the heartbeat.
+        self._engine = connect(database_url(settings), connections=1)
+        self._held: dict[UUID, Lease] = {}
+        self._lock = threading.Lock()
+        # By the database's clock: when unbroken contact began, and the last beat.
+        self._contact: tuple[datetime, datetime] | None = None
+
+    @property
+    def busy(self) -> int:
+        return len(self._held)
+
+    @contextmanager
+    def new(self) -> Iterator[Lease]:
+        lease = Lease()
+        with self._lock:
+            self._held[lease.id] = lease
+        try:
+            yield lease
+        finally:
+            with self._lock:
+                del self._held[lease.id]
+
+    def beat(self) -> None:
+        """Renew every lease, and cut off the attempts of runs that were cancelled."""
+        with self._lock:
+            held = dict(self._held)
+        renewal = {"leases": list(held), "heartbeat_at": func.now()}
+        statement = insert(Worker).values(id=self.worker_id, home=self.home, slots=self._slots, **renewal)
+        statement = statement.on_conflict_do_update(index_elements=["id"], set_=renewal)
+        cancelled = select(Run.lease).where(Run.lease.is_not(None), Run.status == "cancelled")
+        try:
+            with self._engine.begin() as connection:
+                now = connection.scalars(statement.returning(Worker.heartbeat_at)).one()
+                for lease_id in connection.scalars(cancelled):
+                    if lease_id in held:
+                        held[lease_id].switch.turn_off()
+        except Exception:
+            self._contact = None
+            raise
+        since, last = self._contact or (now, now)
+        self._contact = (since if now - last < self._length / 2 else now, now)
+
+    def may_expire_others(self, now: datetime) -> bool:
+        """After an outage everyone's heartbeat is old, so each gets a whole lease in which to renew."""
+        contact = self._contact
+        return contact is not None and contact[1] - contact[0] >= self._length and now - contact[1] < self._length / 2
+
+    def sign_off(self) -> None:
+        try:
+            with self._engine.begin() as connection:
+                connection.execute(delete(Worker).where(Worker.id == self.worker_id))
+        finally:
+            self._engine.dispose()

@@ -1,0 +1,194 @@
+"""The first part of a turn: run the tools that were asked for, then open an attempt or end the run."""
+
+import random
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID, uuid4
+
+from sqlalchemy import exists, func, select
+from sqlalchemy.orm import Session
+
+from models.fields import Json, storable
+from models.tables import Attempt, Purse, Run, StoredPlan, Worker
+from planyard import events, metrics
+from planyard.agent.endings import Ending, earlier_success
+from planyard.agent.reply import reply
+from planyard.agent.request import advisor_uses_left, build_request, input_ceiling, opening, wanted_max_tokens
+from planyard.agent.steer import out_of_turns, steer, wrap_up_turn
+from planyard.agent.transcript import Transcript
+from planyard.billing import budgets, ledger
+from planyard.billing.bounds import Quote
+from planyard.provider.send import SDK_VERSION
+from planyard.repos.git import RepoError
+from planyard.repos.mirror import Mirrors, Pin
+from planyard.repos.overview import overview
+from planyard.repos.tools import Workspace
+from planyard.runs.admission import kept_for_others, pause_for_money, wait_for_money
+from planyard.runs.claim import Claim
+from planyard.runs.lifecycle import lock_run, release, schedule, stop, store_entries
+from planyard.runtime import Runtime
+
+# One turn's tool results, all together.
+_MOST_RESULT_TOKENS, _LEAST_RESULT_BYTES = 60_000, 2000
+_FETCH_TRIES = 4
+
+
+@dataclass(frozen=True)
+class Prepared:
+    attempt_id: UUID
+    request: Json
+    # The transcript's length as sent. A response fits only while that has not changed.
+    entry_count: int
+
+
+class Preparation:
+    """Slow work happens outside any transaction; one short one then commits its results."""
+
+    def __init__(self, runtime: Runtime, mirrors: Mirrors, claim: Claim, home: str) -> None:
+        self._runtime, self._mirrors, self._claim, self._home = runtime, mirrors, claim, home
+        self._setup = claim.setup
+        self._transcript = Transcript(claim.entries)
+        self._opened: Prepared | None = None
+
+    def run(self) -> Prepared | None:
+        claim, transcript = self._claim, self._transcript
+        try:
+            self._pin = self._find_pin()
+            self._workspace = Workspace(self._mirrors.tree(claim.repo, self._pin))
+            if not transcript.entries:
+                if not self._workspace.tree.under():
+                    raise RepoError(f"'{claim.repo.name}' has no files to read. Check its ref, paths and exclude.")
+                transcript.append(opening(self._setup, storable(overview(self._workspace.tree)), claim.request))
+        except RepoError as error:
+            failed = error
+            self._runtime.persist(lambda session: self._give_up_on_repo(session, failed))
+            return None
+        # Results that the run could not afford to send would strand what it has already spent.
+        room = self._quote(transcript).room_for_input(budgets.left(claim.run), _MOST_RESULT_TOKENS)
+        ending = reply(self._setup, transcript, self._workspace, max(room * 3 // 2, _LEAST_RESULT_BYTES))
+        ending = ending or out_of_turns(self._setup, transcript)
+        return self._runtime.persist(lambda session: self._commit(session, ending))
+
+    def _find_pin(self) -> Pin:
+        run = self._claim.run
+        if run.commit:
+            return Pin(run.commit, run.root, run.snapshot)
+        return self._mirrors.pin(self._claim.repo, run.ref, (self._claim.claimed_at - run.created_at).total_seconds())
+
+    def _quote(self, transcript: Transcript) -> Quote:
+        setup = self._setup
+        return Quote(
+            self._runtime.prices, setup.profile, input_ceiling(setup, transcript), advisor_uses_left(setup, transcript)
+        )
+
+    def _commit(self, session: Session, ending: Ending | None) -> Prepared | None:
+        claim = self._claim
+        run = lock_run(session, claim.run.id)
+        if self._opened and (attempt := session.get(Attempt, self._opened.attempt_id)):
+            # This transaction committed before, and only the reply was lost.
+            return self._opened if attempt.outcome == "open" else None
+        if run.lease != claim.lease or run.status != "running" or run.entry_count != len(claim.entries):
+            # Cancelled, taken away, or overtaken by a late response.
+            if release(run, claim.lease):
+                schedule(session, run, "running")
+            return None
+        if run.commit is None:
+            run.commit, run.root, run.snapshot = (self._pin.commit, storable(self._pin.root), self._pin.snapshot)
+            run.pinned_by_home, run.stays_home = self._home, self._pin.snapshot
+            events.record(session, run, "pinned", commit=run.commit, snapshot=run.snapshot)
+        if ending:
+            self._end(session, run, ending)
+            return None
+        self._opened = self._open_attempt(session, run)
+        return self._opened
+
+    def _open_attempt(self, session: Session, run: Run) -> Prepared | None:
+        setup, now = self._setup, datetime.now(UTC)
+        purses: list[Purse] = [run, *budgets.lock_shared(session, run, now)]
+        quote = self._quote(self._transcript)
+        wrap_up = quote.wrap_up
+        spare = min(budgets.left(purse) - kept_for_others(session, run, purse, wrap_up) for purse in purses) - wrap_up
+        low_on_money = spare < quote.floor
+
+        steered = Transcript(self._transcript.entries)
+        steer(setup, steered, low_on_money)
+        # Steering can switch the advisor off, or restart the count of its uses.
+        quote = self._quote(steered)
+        poorest, busiest = min(purses, key=budgets.left), min(purses, key=budgets.free)
+        money = budgets.left(poorest) if low_on_money else spare
+        max_tokens = quote.largest_max_tokens(wanted_max_tokens(setup, steered), money)
+        bound = quote.bound(max_tokens)
+
+        if bound > budgets.free(busiest):
+            store_entries(session, run, self._transcript.entries[run.entry_count :])
+            self._stand_down(session, run, poorest, busiest, bound)
+            return None
+        store_entries(session, run, steered.entries[run.entry_count :])
+        run.turn_attempts += 1
+        attempt = Attempt(
+            id=uuid4(),
+            run_id=run.id,
+            team_id=run.team_id,
+            turn=run.turns + 1,
+            number=run.turn_attempts,
+            model=run.model,
+            max_tokens=max_tokens,
+            sdk_version=SDK_VERSION,
+            sent_at=now,
+            bound_usd=bound,
+        )
+        ledger.open_attempt(session, attempt, purses)
+        events.record(session, run, "turn", turn=attempt.turn, attempt=attempt.number, model=attempt.model)
+        return Prepared(attempt.id, build_request(setup, steered, max_tokens), run.entry_count)
+
+    def _stand_down(self, session: Session, run: Run, poorest: Purse, busiest: Purse, bound: Decimal) -> None:
+        """Money that others merely hold means wait. Money that is gone means stop."""
+        release(run, self._claim.lease)
+        if bound <= budgets.left(poorest):
+            wait_for_money(session, run, busiest)
+        elif ending := earlier_success(self._setup, self._transcript):
+            self._end(session, run, ending)
+        else:
+            pause_for_money(session, run, poorest, bound)
+
+    def _end(self, session: Session, run: Run, ending: Ending) -> None:
+        release(run, self._claim.lease)
+        if ending.plan:
+            version = session.scalar(select(func.max(StoredPlan.version)).where(StoredPlan.run_id == run.id)) or 0
+            excerpts = self._workspace.excerpts(ending.plan.evidence)
+            session.add(
+                StoredPlan(
+                    run_id=run.id,
+                    version=version + 1,
+                    document=ending.plan.model_dump(),
+                    faults=ending.faults,
+                    excerpts=[excerpt.model_dump() for excerpt in excerpts],
+                )
+            )
+        if ending.status == "refused":
+            run.refusal_category = ending.refusal_category and storable(str(ending.refusal_category))
+            metrics.count(session, "refusals", run.refusal_category or "none")
+        if self._transcript.turns_used >= wrap_up_turn(self._setup):
+            metrics.count(session, "turn_limit_endings", ending.status)
+        stop(session, run, ending.status, ending.code, ending.reason)
+
+    def _give_up_on_repo(self, session: Session, error: RepoError) -> None:
+        run, settings = lock_run(session, self._claim.run.id), self._runtime.settings
+        if not release(run, self._claim.lease):
+            return
+        run.failures += 1
+        is_alive = Worker.heartbeat_at > func.now() - timedelta(seconds=settings.lease_seconds)
+        if run.pinned_by_home not in (None, self._home) and session.scalar(
+            select(exists().where(Worker.home == run.pinned_by_home, is_alive))
+        ):
+            # The home that pinned the commit has kept it.
+            run.stays_home = True
+            schedule(session, run, "running")
+        elif error.transient and run.failures < _FETCH_TRIES:
+            delay = settings.retry_seconds * 2**run.failures * random.uniform(0.5, 1)
+            schedule(session, run, "waiting", error.code, f"{error} Trying again.", delay)
+        elif run.commit:
+            stop(session, run, "paused", error.code, f"{error} Restore it, then retry the run.")
+        else:
+            stop(session, run, "failed", error.code, str(error))

@@ -1,0 +1,158 @@
+"""Accepting runs. Whatever can be refused without the repository is refused here, before any spend."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from functools import lru_cache
+from uuid import UUID, uuid4
+
+from pydantic import BaseModel
+from sqlalchemy import func, select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from models.conversation import Setup
+from models.fields import Json, decimal_string
+from models.profile import Profile
+from models.runs import NewRun
+from models.tables import FrozenSetup, IdempotencyKey, Repo, Run, Team
+from planyard.access.actors import Actor
+from planyard.agent.profiles import choose_profile
+from planyard.agent.request import advisor_uses_left, input_ceiling, token_ceiling
+from planyard.agent.setup import freeze
+from planyard.agent.transcript import Transcript
+from planyard.billing.bounds import Quote
+from planyard.billing.budgets import round_up
+from planyard.errors import Conflict, Invalid
+from planyard.queue import wake_after_commit
+from planyard.repos.overview import OVERVIEW_BYTES
+from planyard.repos.registry import find_repo
+from planyard.runtime import Runtime
+
+_HISTORY_RUNS = 50
+
+
+def submit_run(session: Session, runtime: Runtime, actor: Actor, new: NewRun, idempotency_key: str | None) -> UUID:
+    actor.require("spend")
+    run_id = uuid4()
+    if earlier := replayed(session, actor, idempotency_key, new, run_id):
+        return earlier
+    intake = Intake(session, runtime, actor)
+    intake.store([{**intake.row(new), "id": run_id}])
+    return run_id
+
+
+def replayed(session: Session, actor: Actor, key: str | None, body: BaseModel, new_id: UUID) -> UUID | None:
+    """The id that this key made before, if any. A racing twin waits here until the first has committed."""
+    if key is None:
+        return None
+    canonical = json.dumps(body.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+    digest = hashlib.sha256(canonical.encode()).hexdigest()
+    record = insert(IdempotencyKey).values(team_id=actor.team_id, key=key, body_sha256=digest, created_id=new_id)
+    if session.scalar(record.on_conflict_do_nothing().returning(IdempotencyKey.created_id)):
+        return None
+    earlier = session.get_one(IdempotencyKey, (actor.team_id, key))
+    if earlier.body_sha256 != digest:
+        raise Conflict("This Idempotency-Key was already used with a different body. Use a new key.")
+    return earlier.created_id
+
+
+@dataclass(frozen=True)
+class Frozen:
+    setup: Setup
+    sha256: str
+    # Input tokens of a first turn, without its request.
+    opening_tokens: int
+
+
+class Intake:
+    """Checks and stores one submission, looking up each repository and profile once."""
+
+    def __init__(self, session: Session, runtime: Runtime, actor: Actor, batch_budget: Decimal | None = None) -> None:
+        self._session, self._runtime, self._actor = session, runtime, actor
+        team_budget = session.scalar(select(Team.monthly_budget_usd).where(Team.id == actor.team_id))
+        self._shared_caps = {"The batch's budget": batch_budget, "The team's monthly budget": team_budget}
+        self._repos: dict[str, Repo] = {}
+        self._setups: dict[tuple[object, ...], Frozen] = {}
+        self._history: dict[str, Decimal | None] = {}
+        self._estimates: dict[tuple[str, int], tuple[Decimal, Decimal]] = {}
+
+    def row(self, new: NewRun) -> Json:
+        settings = self._runtime.settings
+        if new.repo not in self._repos:
+            self._repos[new.repo] = find_repo(self._session, self._actor, new.repo)
+        repo, name = self._repos[new.repo], new.profile or settings.default_profile
+        frozen = self._frozen(name, new)
+        minimum, expected = self._estimate(frozen, new.request)
+        budget = settings.default_budget_usd if new.budget_usd is None else new.budget_usd
+        for whose, cap in {"The budget": budget, **self._shared_caps}.items():
+            if cap is not None and cap < minimum:
+                raise Invalid(
+                    f"{whose} of ${decimal_string(cap)} is too small: "
+                    f"the minimum for this request on the profile '{name}' is ${minimum}."
+                )
+        return {
+            "id": uuid4(),
+            "team_id": self._actor.team_id,
+            "key_id": self._actor.key_id,
+            "requested_by": self._actor.name,
+            "repo_id": repo.id,
+            "ref": new.ref or repo.default_ref,
+            "title": new.request.strip().partition("\n")[0].strip()[:120],
+            "request": new.request,
+            "ticket": new.ticket.model_dump() if new.ticket else None,
+            "tags": new.tags,
+            "profile": name,
+            "model": frozen.setup.profile.executor,
+            "setup_sha256": frozen.sha256,
+            "budget_usd": budget,
+            "minimum_usd": minimum,
+            "expected_usd": min(expected, budget),
+        }
+
+    def store(self, rows: list[Json]) -> None:
+        # Rising by a microsecond a row, so that a batch starts and lists in the order given.
+        now = self._session.scalars(select(func.now())).one()
+        for position, row in enumerate(rows):
+            row["created_at"] = row["due_at"] = now + timedelta(microseconds=position - len(rows))
+        self._session.execute(insert(Run).execution_options(render_nulls=True), rows)
+        wake_after_commit(self._session, len(rows))
+
+    def _frozen(self, name: str, new: NewRun) -> Frozen:
+        key = (name, new.model, new.effort)
+        if key not in self._setups:
+            profile = choose_profile(self._runtime.profiles, name, new.model, new.effort)
+            frozen = self._setups[key] = _freeze(profile.model_dump_json())
+            stored = insert(FrozenSetup).values(sha256=frozen.sha256, document=frozen.setup.model_dump(mode="json"))
+            self._session.execute(stored.on_conflict_do_nothing())
+        return self._setups[key]
+
+    def _estimate(self, frozen: Frozen, request: str) -> tuple[Decimal, Decimal]:
+        """The least budget for one turn of reading and one for the plan, and the likely cost."""
+        tokens = frozen.opening_tokens + -(-token_ceiling(request) // 500) * 500
+        if (key := (frozen.sha256, tokens)) not in self._estimates:
+            setup = frozen.setup
+            quote = Quote(self._runtime.prices, setup.profile, tokens, advisor_uses_left(setup, Transcript()))
+            self._estimates[key] = (round_up(quote.floor + quote.wrap_up), self._average(frozen) or quote.typical_run)
+        return self._estimates[key]
+
+    def _average(self, frozen: Frozen) -> Decimal | None:
+        if frozen.sha256 not in self._history:
+            recent = (
+                select(Run.cost_usd)
+                .where(Run.setup_sha256 == frozen.sha256, Run.status == "succeeded")
+                .order_by(Run.finished_at.desc())
+                .limit(_HISTORY_RUNS)
+                .subquery()
+            )
+            self._history[frozen.sha256] = self._session.scalar(select(func.round(func.avg(recent.c.cost_usd), 6)))
+        return self._history[frozen.sha256]
+
+
+@lru_cache(maxsize=256)
+def _freeze(profile_json: str) -> Frozen:
+    setup = freeze(Profile.model_validate_json(profile_json))
+    digest = hashlib.sha256(setup.model_dump_json().encode()).hexdigest()
+    return Frozen(setup, digest, input_ceiling(setup, Transcript()) + OVERVIEW_BYTES // 2)

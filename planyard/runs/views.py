@@ -1,0 +1,161 @@
+"""Reading runs, as each role may see them."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session, selectinload
+
+from models.fields import Json, Page
+from models.runs import ACTIVE, AttemptView, EventView, ModelCost, RunSummary, RunView, Status, Tokens, Usage, UsageItem
+from models.tables import Attempt, Repo, Run, StoredPlan, Team
+from planyard import events
+from planyard.access.actors import Actor
+from planyard.billing.budgets import spend_of
+from planyard.db import newest_first
+from planyard.errors import NotFound
+from planyard.runs import holds
+from planyard.settings import Settings
+
+_JOINED = {"repo", "team", "simulated"}
+
+
+def find_run(session: Session, actor: Actor, run_id: UUID, lock: bool = False) -> Run:
+    """Another team's run looks the same as none."""
+    run = session.get(Run, run_id, with_for_update={"key_share": True} if lock else None)
+    if run is None or not actor.sees_team(run.team_id):
+        raise NotFound(f"There is no run with the id {run_id}.")
+    return run
+
+
+def show_run(session: Session, settings: Settings, actor: Actor, run_id: UUID) -> RunView:
+    session.flush()
+    run = find_run(session, actor, run_id)
+    content: Json = {"request": None, "plan": None, "plan_faults": [], "excerpts": []}
+    if actor.can("read_content"):
+        content["request"] = run.request
+        latest = select(StoredPlan).where(StoredPlan.run_id == run.id).order_by(StoredPlan.version.desc()).limit(1)
+        if run.status in ("succeeded", "failed") and (plan := session.scalar(latest)):
+            content.update(plan=plan.document, plan_faults=plan.faults, excerpts=plan.excerpts)
+    return RunView(**_summaries(session, settings, actor, [run])[0], **content)
+
+
+def list_runs(
+    session: Session,
+    settings: Settings,
+    actor: Actor,
+    *,
+    status: Status | None,
+    repo: str | None,
+    team: str | None,
+    batch_id: UUID | None,
+    cursor: str | None,
+    limit: int,
+) -> Page[RunSummary]:
+    filters: list[ColumnElement[bool]] = [] if actor.can("see_all_teams") else [Run.team_id == actor.team_id]
+    if status:
+        filters.append(Run.status == status)
+    if repo:
+        filters.append(Run.repo_id.in_(select(Repo.id).where(Repo.name == repo)))
+    if team:
+        filters.append(Run.team_id.in_(select(Team.id).where(Team.name == team)))
+    if batch_id:
+        filters.append(Run.batch_id == batch_id)
+    runs, cursor = newest_first(session, select(Run).where(*filters), Run, cursor, limit)
+    items = [RunSummary(**fields) for fields in _summaries(session, settings, actor, runs)]
+    return Page(items=items, next_cursor=cursor)
+
+
+def show_usage(session: Session, settings: Settings, actor: Actor, run_id: UUID) -> Usage:
+    # One snapshot, so that the totals equal the items even while the run goes on.
+    session.connection(execution_options={"isolation_level": "REPEATABLE READ"})
+    run = find_run(session, actor, run_id)
+    items = [item for attempt in _attempts(session, run) for item in _usage_items(attempt)]
+    return Usage(**spend_of(run), items=items, by_model=_by_model(items), simulated=settings.simulate)
+
+
+def list_attempts(session: Session, actor: Actor, run_id: UUID) -> Page[AttemptView]:
+    items = []
+    for attempt in _attempts(session, find_run(session, actor, run_id)):
+        fields = {name: getattr(attempt, name) for name in AttemptView.model_fields.keys() - {"attempt"}}
+        if not actor.can("read_content"):
+            fields["error"] = None
+        items.append(AttemptView(**fields, attempt=attempt.number))
+    return Page(items=items)
+
+
+def events_since(session: Session, actor: Actor, run_id: UUID, seq: int) -> tuple[list[EventView], bool]:
+    """The run's events after `seq`, and whether more can come without a person's help."""
+    actor.require("read_content")
+    run = find_run(session, actor, run_id)
+    return events.since(session, run.id, seq) if run.event_count > seq else [], run.status in ACTIVE
+
+
+def _summaries(session: Session, settings: Settings, actor: Actor, runs: Sequence[Run]) -> list[Json]:
+    names = select(Repo.id, Repo.name).where(Repo.id.in_({run.repo_id for run in runs}))
+    teams = select(Team.id, Team.name).where(Team.id.in_({run.team_id for run in runs}))
+    name_of = {id: name for id, name in session.execute(names.union_all(teams))}
+    held = holds.by_scope(session) if any(run.due_at for run in runs) else {}
+    summaries = []
+    for run in runs:
+        fields = {name: getattr(run, name) for name in RunSummary.model_fields.keys() - _JOINED}
+        fields.update(repo=name_of[run.repo_id], team=name_of[run.team_id], simulated=settings.simulate)
+        # A hold is stored once, not written to each of the thousands of runs behind it.
+        if run.due_at and (hold := held.get(holds.EVERY_MODEL) or held.get(run.model)):
+            fields.update(status="waiting", reason_code=hold.code, reason=hold.reason)
+        if not actor.can("read_content"):
+            # A reason can quote a plan's paths or a model's words.
+            fields.update(title=None, reason=None)
+        summaries.append(fields)
+    return summaries
+
+
+def _attempts(session: Session, run: Run) -> Sequence[Attempt]:
+    query = select(Attempt).where(Attempt.run_id == run.id).order_by(Attempt.turn, Attempt.number)
+    return session.scalars(query.options(selectinload(Attempt.iterations))).all()
+
+
+def _usage_items(attempt: Attempt) -> list[UsageItem]:
+    shared: Json = {"turn": attempt.turn, "attempt": attempt.number, "outcome": attempt.outcome}
+    if attempt.outcome == "unknown":
+        bound = attempt.bound_usd
+        return [
+            UsageItem(
+                **shared,
+                iteration=None,
+                type="unknown",
+                model=attempt.model,
+                cache_creation_input_tokens=0,
+                cost_usd=None,
+                estimate_usd=attempt.estimate_usd,
+                bound_usd=bound,
+            )
+        ]
+    return [
+        UsageItem(
+            **shared,
+            **{name: getattr(row, name) for name in (*Tokens.model_fields, "iteration", "type", "model", "rates")},
+            cache_creation_input_tokens=row.cache_write_5m_tokens + row.cache_write_1h_tokens,
+            cost_usd=row.cost_usd,
+            unpriced=row.cost_usd is None,
+        )
+        for row in attempt.iterations
+    ]
+
+
+def _by_model(items: list[UsageItem]) -> list[ModelCost]:
+    rows_of: dict[str, list[UsageItem]] = {}
+    for item in items:
+        if item.outcome != "unknown":
+            rows_of.setdefault(item.model, []).append(item)
+    return [
+        ModelCost(
+            model=model,
+            cost_usd=None
+            if any(row.unpriced for row in rows)
+            else sum((row.cost_usd or 0 for row in rows), Decimal(0)),
+            **{count: sum(getattr(row, count) for row in rows) for count in Tokens.model_fields},
+        )
+        for model, rows in rows_of.items()
+    ]
