@@ -42,6 +42,7 @@ class Duties:
             thread.join(5)
         self._try(self.flush_metrics)
         self._try(self._driver.leases.sign_off)
+        self._driver.leases.close()
 
     def heartbeat(self) -> None:
         self._driver.leases.beat()

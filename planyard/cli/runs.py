@@ -16,6 +16,7 @@ from planyard.errors import Conflict, Invalid, NotFound, PlanyardError
 
 if TYPE_CHECKING:
     from planyard.cli.client import Api
+    from planyard.settings import Settings
 
 commands = group("List, follow and steer runs.")
 batch_commands = group("Runs submitted together under one budget.")
@@ -49,7 +50,7 @@ def plan(
     simulate = simulate or settings.simulate
     interrupts = Interrupts()
     if not simulate and not settings.url:
-        _check_key()
+        _check_key(settings)
     with connect(simulate, worker=True) as api:
         body["repo"], run = _registered_name(api, repo), None
         try:
@@ -69,11 +70,14 @@ def plan(
         _exit_with(print_run(api, run["id"], as_json))
 
 
-def _check_key() -> None:
-    from planyard.provider.send import Provider
-    from planyard.settings import load_settings
+def _check_key(settings: "Settings") -> None:
+    from planyard.provider.keys import key_problem
 
-    with closing(Provider(load_settings())) as provider:
+    if problem := key_problem(settings):
+        raise PlanyardError(f"{problem}\n{_TRY_THE_SIMULATOR}")
+    from planyard.provider.send import Provider
+
+    with closing(Provider(settings)) as provider:
         failure = provider.check_key()
     if failure and failure.remedy == "hold_all":
         raise PlanyardError(f"{failure.message}\n{_TRY_THE_SIMULATOR}")

@@ -52,8 +52,11 @@ def migrated_database(settings: "Settings") -> Iterator["Session"]:
 def up(host: Host = None, port: Port = None, slots: Slots = None, simulate: Simulate = None) -> None:
     """Run the API and a worker, migrated and ready, until Ctrl-C."""
     from planyard.embedded.stack import Stack
+    from planyard.provider.keys import key_problem
 
     settings = _settings(host=host, port=port, slots=slots, simulate=simulate)
+    if not settings.simulate and (problem := key_problem(settings)):
+        note(f"{problem} Runs wait until then; --simulate needs no key.")
     Interrupts()
     with Stack(settings) as stack, suppress(KeyboardInterrupt):
         stack.start(worker=True, port=True)

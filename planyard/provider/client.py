@@ -11,6 +11,7 @@ import httpx2
 from pydantic import SecretStr
 
 from planyard.errors import Unavailable
+from planyard.provider.keys import key_problem, where_the_key_goes
 from planyard.settings import Settings
 
 # The API pings every 30 s while the advisor thinks, so this much silence is a dead connection.
@@ -49,42 +50,29 @@ class Line:
                 self.cut()
 
 
-def where_the_key_goes(settings: Settings) -> str:
-    names = (
-        "ANTHROPIC_API_KEY"
-        if settings.provider == "anthropic"
-        else "AWS_REGION, ANTHROPIC_AWS_WORKSPACE_ID and AWS credentials or ANTHROPIC_AWS_API_KEY"
-    )
-    return f"Set {names} in the environment or in {settings.home.env_file}."
-
-
 def _sdk_client(settings: Settings, http: httpx2.Client) -> anthropic.Anthropic:
+    if problem := key_problem(settings):
+        raise NoCredentials(problem)
     # The SDK's retries would repeat paid calls unrecorded.
     shared: dict[str, Any] = {"http_client": http, "max_retries": 0, "timeout": _TIMEOUT}
     try:
         if settings.provider == "aws":
             return anthropic.AnthropicAWS(
-                api_key=_reveal(settings.anthropic_aws_api_key, settings),
+                api_key=_reveal(settings.anthropic_aws_api_key),
                 base_url=settings.anthropic_aws_base_url,
                 workspace_id=settings.anthropic_aws_workspace_id,
                 aws_region=settings.aws_region,
                 aws_profile=settings.aws_profile,
                 **shared,
             )
-        key = _reveal(settings.anthropic_api_key, settings)
-        client = anthropic.Anthropic(api_key=key, base_url=settings.anthropic_base_url, **shared)
+        key = _reveal(settings.anthropic_api_key)
+        return anthropic.Anthropic(api_key=key, base_url=settings.anthropic_base_url, **shared)
     except anthropic.AnthropicError as error:
         raise NoCredentials(f"{error} {where_the_key_goes(settings)}") from None
-    if not (client.api_key or client.auth_token or client.credentials):
-        raise NoCredentials(f"No Anthropic API key is set. {where_the_key_goes(settings)}")
-    return client
 
 
-def _reveal(secret: SecretStr | None, settings: Settings) -> str | None:
-    key = secret.get_secret_value() if secret else None
-    if key and not (key.isascii() and key.isprintable()):
-        raise NoCredentials(f"The Anthropic API key holds characters that no key has. {where_the_key_goes(settings)}")
-    return key
+def _reveal(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
 
 
 @cache

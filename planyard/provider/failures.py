@@ -8,7 +8,8 @@ import anthropic
 import httpx2
 
 from models.fields import storable
-from planyard.provider.client import NoCredentials, where_the_key_goes
+from planyard.provider.client import NoCredentials
+from planyard.provider.keys import where_the_key_goes
 from planyard.settings import Settings
 
 Remedy = Literal[

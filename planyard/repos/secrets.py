@@ -29,7 +29,7 @@ _KEY_WORDS = r"(?:secret|token|passw(?:or)?d|pwd|passphrase|(?:api|access|privat
 _KEY_SHAPES = re2.compile(
     "|".join(
         [
-            r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----)",
+            r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:-?[^-])*-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----)",
             r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s+[A-Za-z0-9+/=]{16,})+)",
             r"\b(sk-(?:ant|proj|svcacct|admin)-[\w-]{16,}|sk-[A-Za-z0-9]{32,}|[sr]k_(?:live|test)_\w{16,})",
             r"\b((?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|ya29\.[\w-]{20,}|GOCSPX-[\w-]{20,})",

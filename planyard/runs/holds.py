@@ -19,9 +19,9 @@ EVERY_MODEL = "*"
 _PROBE_SECONDS = 2
 
 
-def place(session: Session, scope: str, code: str, reason: str, seconds: float) -> None:
+def place(session: Session, scope: str, code: str, reason: str, seconds: float, by_probe: bool) -> None:
     hold = insert(ProviderHold).values(scope=scope, code=code, reason=reason, until=seconds_from_now(seconds))
-    later = func.greatest(ProviderHold.until, hold.excluded.until)
+    later = hold.excluded.until if by_probe else func.greatest(ProviderHold.until, hold.excluded.until)
     changes = {"code": code, "reason": reason, "until": later, "placed_at": func.now()}
     session.execute(hold.on_conflict_do_update(index_elements=["scope"], set_=changes))
 

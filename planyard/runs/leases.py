@@ -74,8 +74,8 @@ class Leases:
         return contact is not None and contact[1] - contact[0] >= self._length and now - contact[1] < self._length / 2
 
     def sign_off(self) -> None:
-        try:
-            with self._engine.begin() as connection:
-                connection.execute(delete(Worker).where(Worker.id == self.worker_id))
-        finally:
-            self._engine.dispose()
+        with self._engine.begin() as connection:
+            connection.execute(delete(Worker).where(Worker.id == self.worker_id))
+
+    def close(self) -> None:
+        self._engine.dispose()

@@ -87,7 +87,9 @@ def _recover(session: Session, runtime: Runtime, claim: Claim, run: Run, failure
         case "hold_all" | "hold_model":
             scope = holds.EVERY_MODEL if failure.remedy == "hold_all" else run.model
             seconds = _HOLD_LENGTH * settings.retry_seconds if failure.retry_after is None else failure.retry_after
-            holds.place(session, scope, failure.code, failure.message, seconds * random.uniform(1, 1.1))
+            holds.place(
+                session, scope, failure.code, failure.message, seconds * random.uniform(1, 1.1), scope in claim.probing
+            )
             schedule(session, run, "waiting", failure.code, failure.message)
         case "retry":
             run.failures += 1

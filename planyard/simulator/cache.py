@@ -48,8 +48,9 @@ class Prompt:
         return self.prefixes[-1].tokens + self._scoped_tokens
 
     def extend(self, block: Json) -> None:
-        # Keys are not sorted: reordering them breaks the real cache too.
-        self._digest.update(json.dumps({key: value for key, value in block.items() if key != "cache_control"}).encode())
+        # A tool's input is rendered as it was written, so reordering its keys breaks the cache.
+        rendered = {**block, "cache_control": None, "input": json.dumps(block.get("input"))}
+        self._digest.update(json.dumps(rendered, sort_keys=True).encode())
         before = self.prefixes[-1].tokens if self.prefixes else 0
         self.prefixes.append(_Prefix(self._digest.digest(), before + tokens_in(block)))
         if "cache_control" in block:

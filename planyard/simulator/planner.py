@@ -25,7 +25,9 @@ def plan_like_a_model(request: Request) -> Reply:
     if not hurried and not request.open_advisor_call:
         if not called:
             words = [word for word in re.findall(r"[a-z]{3,30}", ticket[1][:2000].lower()) if word not in _COMMON]
-            searches = [call("search", query=word) for word in list(dict.fromkeys(words))[:3]]
+            code = re.search(_SOURCE.pattern.replace("$", r"\b"), blocks_in(request.messages[0])[0]["text"])
+            scope = {"regex": True, "pattern": f"*{code[0]}" if code else ""}
+            searches = [call("search", query=rf"\b{word[:5]}", **scope) for word in list(dict.fromkeys(words))[:3]]
             return _saying(
                 request,
                 "Looking for the code that the request touches.",

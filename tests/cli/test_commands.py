@@ -1,0 +1,85 @@
+"""The commands as clients of a deployment."""
+
+import json
+import threading
+
+import pytest
+
+from planyard.simulator import Reply
+
+
+@pytest.fixture
+def planyard(terminal, service):
+    http = service.serve()
+    terminal.env.update(PLANYARD_URL=str(http.base_url), PLANYARD_API_KEY=http.headers["Authorization"].split()[1])
+    return terminal.run
+
+
+@pytest.fixture
+def working(service):
+    stop = threading.Event()
+
+    def work():
+        while not stop.wait(0.02):
+            service.driver.take_turn()
+
+    worker = service.in_background(work)
+    yield
+    stop.set()
+    worker.result()
+
+
+def test_admins_manage_teams_keys_credentials_and_repositories(planyard, service):
+    planyard("teams", "add", "web", "--monthly-budget", "$200")
+    assert "site  200" in planyard("teams", "change", "web", "--rename", "site")
+    key = json.loads(planyard("keys", "create", "--team", "site", "--name", "ci", "--json"))
+    assert "viewer" in planyard("keys", "change", key["id"], "--role", "viewer")
+    assert "hunter2" not in planyard("credentials", "add", "bot", stdin="hunter2\n")
+    planyard("credentials", "change", "bot", "--username", "robot")
+    planyard(
+        "repos", "add", "mono", "https://git.example/m.git", "--credential", "bot", "--path", "api", "--team", "site"
+    )
+    repo = json.loads(planyard("repos", "change", "mono", "--credential", "", "--exclude", "gen/", "--json"))
+    assert (repo["credential"], repo["paths"], repo["exclude"], repo["teams"]) == (None, ["api"], ["gen/"], ["site"])
+    for kind, name in (("repos", "mono"), ("credentials", "bot"), ("keys", key["id"]), ("teams", "site")):
+        assert name in planyard(kind, "list")
+        planyard(kind, "remove", name)
+        assert name not in str(service.call("GET", f"/v1/{kind}"))
+
+
+@pytest.mark.usefixtures("working")
+def test_plan_exits_zero_only_with_a_plan(planyard, terminal, service):
+    run = json.loads(
+        planyard("plan", "shop", "Change the api \x1b[2J", "--profile", "thrifty", "--budget", "1", "--json")
+    )
+    assert (run["profile"], run["budget_usd"]) == ("thrifty", "1")
+    shown = [planyard("runs", *command) for command in (["list"], ["show", run["id"]], ["usage", run["id"]])]
+    assert all(run["cost_usd"] in output and "\x1b" not in output for output in shown)
+    assert planyard("runs", "watch", run["id"]) == shown[1]
+
+    service.simulator.script.append(Reply([], "refusal", category="cyber"))
+    for arguments, says in (
+        (["shop", "Refuse this"], "refused: "),
+        (["shop", "x", "--ref", "nope"], "Unknown ref"),
+        (["shop", " "], "request is empty"),
+        ([".", "x"], "registered names only"),
+        (["shop", "x", "--simulate"], "real deployment"),
+    ):
+        planyard("plan", *arguments, code=1)
+        assert says in terminal.stderr
+
+
+def test_budgets_can_be_raised(planyard, service):
+    batch = service.call("POST", "/v1/batches", {"items": [{"repo": "shop", "request": "x"}], "budget_usd": 1})
+    (run,) = service.call("GET", "/v1/runs")["items"]
+    assert json.loads(planyard("runs", "budget", run["id"], "7.5", "--json"))["budget_usd"] == "7.5"
+    assert json.loads(planyard("batch", "budget", batch["id"], "9", "--json"))["budget_usd"] == "9"
+    assert "cancelled" in planyard("runs", "cancel", run["id"])
+    assert "cancelled=1" in planyard("batch", "show", batch["id"])
+
+
+def test_doctor_exits_one_when_a_check_fails(planyard, service, closed_port):
+    assert "call solo" in planyard("doctor", "--call", "--profile", "solo")
+    service.add_repo("gone", "/no/such/folder")
+    assert "failed  repository gone" in planyard("doctor", code=1)
+    assert "Cannot reach" in planyard("doctor", code=1, PLANYARD_URL=f"http://127.0.0.1:{closed_port}")

@@ -1,0 +1,45 @@
+from types import SimpleNamespace
+
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from models.plan import Excerpt, Plan
+from planyard.markdown import render_plan
+from tests.harness import plan
+
+PIECES = [
+    *"`*_[]()<>!#-+=|\\&~ \n\r\t\x1b:1.",
+    *["```", "``", "~~~", "    ", "<script>", "![x](http://x)", "[a]: http://x", "<http://x>", "word", "- ", "1. "],
+]
+HOSTILE = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+
+
+def render(document, title="Title", excerpt="x = 1"):
+    parsed = Plan.model_validate(document)
+    excerpts = [Excerpt(**cited.model_dump(), text=excerpt) for cited in parsed.evidence]
+    facts = {"repo": "shop", "commit": "abc", "snapshot": False, "simulated": False, "plan_faults": []}
+    return render_plan(SimpleNamespace(plan=parsed, title=title, excerpts=excerpts, **facts))
+
+
+@given(HOSTILE, HOSTILE)
+def test_a_models_text_makes_no_link_image_html_or_heading(words, code):
+    document = plan(
+        summary=words,
+        files=[{"path": code, "action": "create", "why": words}],
+        steps=[{"title": words, "detail": f"{words}\n{code}", "files": [code, words]}],
+        evidence=[{"path": code, "start_line": 1, "end_line": 9, "note": words}],
+        risks=[f"{code}\n{words}", words],
+    )
+    markdown = render(document, title=words, excerpt=code)
+    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
+    assert "\x1b" not in markdown
+    assert not [tag for tag in ("<a ", "<img", "<script", "<table", "<blockquote", "<hr") if tag in html]
+    assert [html.count(f"<h{level}>") for level in (1, 2, 3)] == [1, 4, 1]
+
+
+def test_code_and_lists_in_a_step_stay_readable():
+    detail = "Call `limit(*args)` on rate_limit:\n- first\n```python\nif a < b: ...\n```"
+    markdown = render(plan(steps=[{"title": "Do it", "detail": detail, "files": []}]), excerpt="cited = True")
+    assert "Call `limit(*args)` on rate_limit:\n- first\n\n```python\nif a < b: ...\n```" in markdown
+    assert "`shop/app.py:1-2`: A handler.\n\n```py\ncited = True\n```" in markdown
