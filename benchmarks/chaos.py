@@ -26,12 +26,14 @@ FAULTS = [Fault(429, retry_after=0.2), Fault(500), Fault(529), "drop", "error", 
 BLOWS = ["kill a worker", "kill the API", "restart Redis", "kill a worker", "flush Redis", "restart Postgres"]
 
 ATTEMPTS = """
-    SELECT runs.title, turn, outcome, request_id, bound_usd, error, (SELECT sum(cost_usd) FROM ledger WHERE attempt_id = a.id)
+    SELECT runs.title, turn, outcome, request_id, bound_usd, error,
+           (SELECT sum(cost_usd) FROM ledger WHERE attempt_id = a.id)
     FROM attempts a JOIN runs ON runs.id = run_id
 """
 RESENT = """
     SELECT count(*) FROM attempts done JOIN attempts again USING (run_id, turn)
-    WHERE done.outcome = 'useful' AND again.id <> done.id AND (again.outcome = 'useful' OR again.sent_at > done.settled_at)
+    WHERE done.outcome = 'useful' AND again.id <> done.id
+      AND (again.outcome = 'useful' OR again.sent_at > done.settled_at)
 """
 TOTALS = """
     SELECT sum(cost_usd), sum(unknown_usd), sum(held_usd) FROM runs UNION

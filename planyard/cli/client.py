@@ -71,7 +71,8 @@ class Api:
             response = _checked(self._http.request(method, url, content=content, params=params))
         except httpx2.HTTPError as error:
             raise self._unreachable(error) from None
-        return response.json() if "json" in response.headers.get("content-type", "") else response.text
+        is_json = response.content and "json" in response.headers.get("content-type", "")
+        return response.json() if is_json else response.text
 
     def pages(self, path: str, most: int | None = None, **params: Any) -> dict[str, Any]:
         """Several pages as one."""
