@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from models.fields import Budget, Input, Label, Line, Money, Name, Storable
 
 Role = Literal["viewer", "member", "finance", "admin"]
+Forge = Literal["github", "gitlab"]
 CredentialKind = Literal["token", "ssh_key", "github_app"]
 Secret = Annotated[str, StringConstraints(min_length=1, max_length=20_000), Storable]
 Patterns = Annotated[list[Line], Field(max_length=200)]
@@ -94,6 +95,7 @@ class RepoChange(Input):
     source: Line | None = None
     credential: Name | None = None
     default_ref: Label | None = None
+    forge: Forge | None = Field(None, description="For links to cited lines, where the host's name does not tell")
     teams: Annotated[list[Name], Field(max_length=1000)] | None = None
     tags: Annotated[list[Label], Field(max_length=100)] | None = None
     paths: Patterns | None = Field(None, description="Folders or globs to show; all by default")
@@ -110,6 +112,7 @@ class RepoView(BaseModel):
     source: str
     credential: str | None
     default_ref: str | None
+    forge: Forge | None
     teams: list[str]
     tags: list[str]
     paths: list[str]

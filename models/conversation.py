@@ -40,6 +40,8 @@ EntryKind = Literal[
     "drop_thinking",
     "trim_context",
     "retry",
+    "revision",  # a person asked for one; `feedback` is its text, said as soon as the API allows
+    "feedback",
 ]
 
 

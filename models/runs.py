@@ -29,10 +29,13 @@ Outcome = Literal[
 
 def _within_limits(request: str) -> str:
     if not request.strip("\ufeff \t\r\n\f\v\xa0\u200b\u3000"):
-        raise ValueError("the request is empty; describe the change to plan")
+        raise ValueError("it is empty; describe the change")
     if (size := len(request.encode())) > MAX_REQUEST_BYTES:
-        raise ValueError(f"the request is too large: {size:,} bytes, and the limit is 256 KB")
+        raise ValueError(f"it is too large: {size:,} bytes, and the limit is 256 KB")
     return request
+
+
+Request = Annotated[Text, AfterValidator(_within_limits)]
 
 
 class Ticket(Input):
@@ -43,7 +46,7 @@ class Ticket(Input):
 
 class NewRun(Input):
     repo: Name
-    request: Annotated[Text, AfterValidator(_within_limits)]
+    request: Request
     ref: Label | None = None
     profile: Name | None = None
     model: ModelId | None = Field(None, description="Replaces the profile's executor")
@@ -51,6 +54,11 @@ class NewRun(Input):
     budget_usd: Budget | None = None
     ticket: Ticket | None = None
     tags: Annotated[dict[Label, Label], Field(max_length=50)] = {}
+
+
+class Revision(Input):
+    feedback: Request = Field(description="An answer to the plan's questions, or a correction")
+    budget_usd: Budget | None = Field(None, description="The run's new budget, which covers all its versions")
 
 
 class BudgetChange(Input):
@@ -77,8 +85,10 @@ class RunSummary(Spend):
     turns: int
     tool_calls: int
     advisor_calls: int
+    plan_version: int | None = Field(description="The latest plan's version")
     unpriced_iterations: int = Field(description="Iterations on a model with no price; not in `cost_usd`")
     refusal_category: str | None
+    event_count: int = Field(description="The id of its latest event")
     simulated: bool
     created_at: datetime
     started_at: datetime | None
@@ -90,6 +100,25 @@ class RunView(RunSummary):
     plan: Plan | None
     plan_faults: list[str] = Field(description="Why the plan failed its check; empty if it passed")
     excerpts: list[Excerpt]
+
+
+class PlanDocument(BaseModel):
+    """One version of a plan, with all that any rendering of it needs."""
+
+    run_id: UUID
+    version: int
+    title: str
+    request: str
+    feedback: list[str] = Field(description="What each revision up to this one asked for")
+    repo: str
+    commit: str
+    snapshot: bool
+    files_url: str | None = Field(description="Followed by a path, this shows that file at the commit")
+    simulated: bool
+    plan: Plan
+    faults: list[str]
+    excerpts: list[Excerpt]
+    created_at: datetime
 
 
 class Tokens(BaseModel):
@@ -161,5 +190,7 @@ class BatchView(Spend):
     id: UUID
     team: str
     counts: dict[Status, int]
+    reason: str | None = Field(description="Why its runs are held back, if they all are")
+    reason_code: str | None
     simulated: bool
     created_at: datetime

@@ -1,5 +1,7 @@
 """Arguments of the model's read-only tools. The docstrings are the descriptions that it reads."""
 
+from typing import Literal
+
 from pydantic import BaseModel, Field
 
 
@@ -20,10 +22,11 @@ class ReadFile(BaseModel):
 
 
 class Search(BaseModel):
-    """Find lines that hold a text, across the repository. Ignores case unless the query has a capital."""
+    """Search the repository. Literal and regex find lines, ignoring case unless the query has a capital.
+    Ranked takes a description in plain words, and finds the files that best match it."""
 
     query: str
-    regex: bool = Field(False, description="Treat the query as an RE2 regular expression")
+    mode: Literal["literal", "regex", "ranked"] = Field("literal", description="Literal by default; regex is RE2")
     path: str = Field("", description="Only this file or folder")
     pattern: str = Field("", description="Only files matching this gitignore-style glob")
     offset: int = Field(0, description="Matches to skip, for the next page")

@@ -43,9 +43,8 @@ def examine(runtime: Runtime, actor: Actor, options: DoctorOptions) -> list[Chec
     with runtime.transaction() as session:
         checks = list(_servers(session, runtime))
         repos = session.scalars(visible_repos(actor).order_by(Repo.name)).all()
-    mirrors = Mirrors(runtime.settings)
     with ThreadPoolExecutor(16) as pool:
-        checks += pool.map(lambda repo: _repository(mirrors, repo), repos)
+        checks += pool.map(lambda repo: _repository(runtime.mirrors, repo), repos)
     with closing(Provider(runtime.settings)) as provider:
         checks.append(key := _key(provider))
         for name in options.profiles or dict.fromkeys([runtime.settings.default_profile, *runtime.profiles]):

@@ -14,6 +14,7 @@ from planyard.billing.prices import PriceList
 from planyard.db import OUTAGES, connect, database_url
 from planyard.live import CHANGED, LiveFeed
 from planyard.queue import Waker
+from planyard.repos.mirror import Mirrors
 from planyard.settings import Settings
 
 Value = TypeVar("Value")
@@ -27,6 +28,7 @@ class Runtime:
         self.profiles = load_profiles(settings.profiles)
         self.prices = PriceList(settings.prices)
         self.engine = connect(database_url(settings))
+        self.mirrors = Mirrors(settings)
         self.waker = Waker(settings)
         self.feed = LiveFeed(settings)
         self.tally = metrics.Tally()

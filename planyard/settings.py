@@ -55,6 +55,7 @@ class Settings(BaseModel):
     max_attempts: int = Field(8, ge=1)
     retry_seconds: float = Field(1, gt=0)
     transcript_days: float = Field(30, gt=0, le=36_500)
+    cache_gb: float = Field(20, gt=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("provider", "log_level", mode="before")

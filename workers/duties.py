@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from planyard.db import OUTAGES
+from planyard.repos.eviction import evict
 from planyard.runs import sweep
 from planyard.runs.claim import count_due
 from planyard.runs.turn import TurnDriver
@@ -32,6 +33,7 @@ class Duties:
             (self.rescue, 1),
             (self.flush_metrics, 2),
             (self.expire_transcripts, 60),
+            (self.evict_mirrors, 300),
         ):
             self._threads.append(threading.Thread(target=self._repeat, args=(duty, seconds), daemon=True))
             self._threads[-1].start()
@@ -78,6 +80,11 @@ class Duties:
                 days = self._runtime.settings.transcript_days
                 if not _alone(session, "expire") or not sweep.expire_transcripts(session, days):
                     return
+
+    def evict_mirrors(self) -> None:
+        with self._runtime.transaction() as session:
+            in_use = sweep.sources_in_use(session)
+        evict(self._runtime.settings, in_use)
 
     def _repeat(self, duty: Callable[[], None], seconds: float) -> None:
         worked = True

@@ -31,3 +31,10 @@ def set_batch_budget(batch_id: UUID, change: BudgetChange, runtime: Service, act
     with runtime.transaction() as session:
         batches.set_batch_budget(session, actor, batch_id, change.budget_usd)
         return batches.show_batch(session, runtime.settings, actor, batch_id)
+
+
+@router.post("/{batch_id}/cancel")
+def cancel_batch(batch_id: UUID, runtime: Service, actor: Caller) -> BatchView:
+    with runtime.transaction() as session:
+        batches.cancel_batch(session, actor, batch_id)
+        return batches.show_batch(session, runtime.settings, actor, batch_id)

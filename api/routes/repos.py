@@ -5,6 +5,8 @@ from fastapi import APIRouter
 from api.dependencies import Caller, Paging, Service
 from models.admin import CredentialChange, CredentialView, NewCredential, NewRepo, RepoChange, RepoView
 from models.fields import Line, Name, Page
+from models.insight import Located, LocateQuery
+from planyard.locate import locate
 from planyard.repos import credentials, registry
 
 router = APIRouter(prefix="/v1", tags=["repositories"])
@@ -38,6 +40,12 @@ def change_repo(name: Name, change: RepoChange, runtime: Service, actor: Caller)
 def remove_repo(name: Name, runtime: Service, actor: Caller) -> None:
     with runtime.transaction() as session:
         registry.remove_repo(session, actor, name)
+
+
+@router.post("/repos/{name}/locate")
+def locate_files(name: Name, query: LocateQuery, runtime: Service, actor: Caller) -> Located:
+    """The files that a request is likeliest to touch. Makes no model call."""
+    return locate(runtime, actor, name, query)
 
 
 @router.post("/credentials", status_code=201)

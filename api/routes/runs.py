@@ -3,21 +3,14 @@
 from uuid import UUID
 
 from fastapi import APIRouter, Response
-from fastapi.responses import PlainTextResponse
 
 from api.dependencies import Caller, IdempotencyKey, Paging, Service
 from models.fields import Name, Page
 from models.profile import NamedProfile
-from models.runs import AttemptView, BudgetChange, NewRun, RunSummary, RunView, Status, Usage
-from planyard.errors import NotFound
-from planyard.markdown import render_plan
+from models.runs import AttemptView, BudgetChange, NewRun, Revision, RunSummary, RunView, Status, Usage
 from planyard.runs import control, submit, views
 
 router = APIRouter(prefix="/v1", tags=["runs"])
-
-
-class MarkdownResponse(PlainTextResponse):
-    media_type = "text/markdown"
 
 
 @router.post("/runs", status_code=202)
@@ -59,16 +52,6 @@ def show_run(run_id: UUID, runtime: Service, actor: Caller) -> RunView:
         return views.show_run(session, runtime.settings, actor, run_id)
 
 
-@router.get("/runs/{run_id}/plan", response_class=MarkdownResponse)
-def show_plan(run_id: UUID, runtime: Service, actor: Caller) -> str:
-    """The plan as Markdown, with the lines that it cites."""
-    actor.require("read_content")
-    run = show_run(run_id, runtime, actor)
-    if run.plan is None:
-        raise NotFound(f"This run has no plan: it is {run.status}.")
-    return render_plan(run)
-
-
 @router.get("/runs/{run_id}/usage")
 def show_usage(run_id: UUID, runtime: Service, actor: Caller) -> Usage:
     """An item per iteration, and one per unknown attempt."""
@@ -94,6 +77,14 @@ def retry_run(run_id: UUID, runtime: Service, actor: Caller) -> RunView:
     """Go on from the last committed turn of a failed, paused or cancelled run."""
     with runtime.transaction() as session:
         control.retry_run(session, actor, run_id)
+        return views.show_run(session, runtime.settings, actor, run_id)
+
+
+@router.post("/runs/{run_id}/revise", status_code=202)
+def revise_run(run_id: UUID, revision: Revision, runtime: Service, actor: Caller) -> RunView:
+    """Continue the conversation with feedback, for the plan's next version."""
+    with runtime.transaction() as session:
+        control.revise_run(session, actor, run_id, revision)
         return views.show_run(session, runtime.settings, actor, run_id)
 
 

@@ -118,6 +118,7 @@ def upgrade() -> None:
         sa.Column("source", sa.Text(), nullable=False),
         sa.Column("credential_id", sa.Uuid(), nullable=True),
         sa.Column("default_ref", sa.Text(), nullable=True),
+        sa.Column("forge", sa.Text(), nullable=True),
         sa.Column("tags", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("paths", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("exclude", postgresql.ARRAY(sa.Text()), nullable=False),
@@ -160,6 +161,7 @@ def upgrade() -> None:
         sa.Column("repo_id", sa.Uuid(), nullable=False),
         sa.Column("title", sa.Text(), nullable=False),
         sa.Column("request", sa.Text(), nullable=False),
+        sa.Column("feedback", sa.Text(), nullable=True),
         sa.Column("ticket", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("tags", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("profile", sa.Text(), nullable=False),
@@ -169,6 +171,7 @@ def upgrade() -> None:
         sa.Column("commit", sa.Text(), nullable=True),
         sa.Column("root", sa.Text(), server_default="", nullable=False),
         sa.Column("snapshot", sa.Boolean(), server_default="false", nullable=False),
+        sa.Column("files_url", sa.Text(), nullable=True),
         sa.Column("pinned_by_home", sa.Text(), nullable=True),
         sa.Column("stays_home", sa.Boolean(), server_default="false", nullable=False),
         sa.Column("status", sa.Text(), server_default="queued", nullable=False),
@@ -185,6 +188,8 @@ def upgrade() -> None:
         sa.Column("turns", sa.Integer(), server_default="0", nullable=False),
         sa.Column("tool_calls", sa.Integer(), server_default="0", nullable=False),
         sa.Column("advisor_calls", sa.Integer(), server_default="0", nullable=False),
+        sa.Column("first_advisor_turn", sa.Integer(), nullable=True),
+        sa.Column("plan_version", sa.Integer(), nullable=True),
         sa.Column("unpriced_iterations", sa.Integer(), server_default="0", nullable=False),
         sa.Column("turn_attempts", sa.Integer(), server_default="0", nullable=False),
         sa.Column("entry_count", sa.Integer(), server_default="0", nullable=False),
@@ -288,6 +293,15 @@ def upgrade() -> None:
     )
     op.create_index(op.f("attempts_run_id_turn_number_idx"), "attempts", ["run_id", "turn", "number"], unique=True)
     op.create_table(
+        "evaluation_cases",
+        sa.Column("run_id", sa.Uuid(), nullable=False),
+        sa.Column("commit", sa.Text(), nullable=False),
+        sa.Column("variant", sa.Text(), nullable=False),
+        sa.Column("files", postgresql.ARRAY(sa.Text()), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("evaluation_cases_run_id_fkey")),
+        sa.PrimaryKeyConstraint("run_id", name=op.f("evaluation_cases_pkey")),
+    )
+    op.create_table(
         "events",
         sa.Column("run_id", sa.Uuid(), nullable=False),
         sa.Column("seq", sa.Integer(), nullable=False),
@@ -304,6 +318,8 @@ def upgrade() -> None:
         sa.Column("document", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("faults", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("excerpts", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("feedback", sa.Text(), nullable=True),
+        sa.Column("anchors", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("plans_run_id_fkey")),
         sa.PrimaryKeyConstraint("run_id", "version", name=op.f("plans_pkey")),
@@ -351,6 +367,7 @@ def downgrade() -> None:
     op.drop_table("transcript_entries")
     op.drop_table("plans")
     op.drop_table("events")
+    op.drop_table("evaluation_cases")
     op.drop_index(op.f("attempts_run_id_turn_number_idx"), table_name="attempts")
     op.drop_table("attempts")
     op.drop_index(op.f("runs_team_id_created_at_id_idx"), table_name="runs")

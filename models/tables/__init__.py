@@ -5,7 +5,16 @@ from models.tables.base import Base, Purse, SharedPurse
 from models.tables.billing import Attempt, LedgerRow, TeamMonth
 from models.tables.fleet import Counter, Installation, ProviderHold, Worker
 from models.tables.repos import Credential, Repo, repo_teams
-from models.tables.runs import Batch, Event, FrozenSetup, IdempotencyKey, Run, StoredPlan, TranscriptEntry
+from models.tables.runs import (
+    Batch,
+    EvaluationCase,
+    Event,
+    FrozenSetup,
+    IdempotencyKey,
+    Run,
+    StoredPlan,
+    TranscriptEntry,
+)
 
 __all__ = [
     "ApiKey",
@@ -14,6 +23,7 @@ __all__ = [
     "Batch",
     "Counter",
     "Credential",
+    "EvaluationCase",
     "Event",
     "FrozenSetup",
     "IdempotencyKey",

@@ -6,7 +6,7 @@ from uuid import UUID
 from sqlalchemy import Column, ForeignKey, Index, Table, Text, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from models.admin import CredentialKind
+from models.admin import CredentialKind, Forge
 from models.tables.access import Team
 from models.tables.base import Base, Id, Now, one_of
 
@@ -43,6 +43,7 @@ class Repo(Base):
     source: Mapped[str]
     credential_id: Mapped[UUID | None] = mapped_column(ForeignKey(Credential.id))
     default_ref: Mapped[str | None]
+    forge: Mapped[Forge | None] = mapped_column(Text)
     tags: Mapped[list[str]] = mapped_column(default=list)
     paths: Mapped[list[str]] = mapped_column(default=list)
     exclude: Mapped[list[str]] = mapped_column(default=list)

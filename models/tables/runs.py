@@ -77,6 +77,8 @@ class Run(Purse, Base):
     repo_id: Mapped[UUID] = mapped_column(ForeignKey(Repo.id))
     title: Mapped[str]
     request: Mapped[str] = mapped_column(deferred=True)
+    # What the next version of the plan must answer.
+    feedback: Mapped[str | None] = mapped_column(deferred=True)
     ticket: Mapped[Json | None]
     tags: Mapped[Json]
     profile: Mapped[str]
@@ -88,6 +90,8 @@ class Run(Purse, Base):
     # The folder of the commit that the model sees as the top.
     root: Mapped[str] = mapped_column(server_default="")
     snapshot: Mapped[bool] = mapped_column(server_default="false")
+    # Where people can browse the commit's files: a path follows it.
+    files_url: Mapped[str | None]
     pinned_by_home: Mapped[str | None]
     # Set when only the pinning home has the commit.
     stays_home: Mapped[bool] = mapped_column(server_default="false")
@@ -110,6 +114,8 @@ class Run(Purse, Base):
     turns: Mapped[Count]
     tool_calls: Mapped[Count]
     advisor_calls: Mapped[Count]
+    first_advisor_turn: Mapped[int | None]
+    plan_version: Mapped[int | None]
     unpriced_iterations: Mapped[Count]
     turn_attempts: Mapped[Count]
     entry_count: Mapped[Count]
@@ -139,7 +145,21 @@ class StoredPlan(Base):
     document: Mapped[Json]
     faults: Mapped[list[Any]]
     excerpts: Mapped[list[Any]]
+    feedback: Mapped[str | None]
+    # Fingerprints of its files and cited lines, so that staleness needs no old commit.
+    anchors: Mapped[Json] = mapped_column(deferred=True)
     created_at: Mapped[Now]
+
+
+class EvaluationCase(Base):
+    """A run that plans a past commit, and the files that the commit really changed."""
+
+    __tablename__ = "evaluation_cases"
+
+    run_id: Mapped[UUID] = mapped_column(ForeignKey(Run.id), primary_key=True)
+    commit: Mapped[str]
+    variant: Mapped[str]
+    files: Mapped[list[str]]
 
 
 class Event(Base):

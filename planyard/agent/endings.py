@@ -28,7 +28,7 @@ def success(setup: Setup, transcript: Transcript, plan: Plan) -> Ending:
 
 def earlier_success(setup: Setup, transcript: Transcript) -> Ending | None:
     """A plan that passed its check and was sent back only for more thought. It beats ending with none."""
-    for entry in reversed(transcript.entries):
+    for entry in reversed(transcript.since("revision")):
         if entry.facts.get("plan") and not entry.facts["faults"]:
             return success(setup, transcript, Plan.model_validate(entry.facts["plan"]))
     return None
@@ -38,7 +38,7 @@ def failure(setup: Setup, transcript: Transcript, code: str, reason: str) -> End
     """Give up, keeping the last plan that was submitted, with its faults."""
     if ending := earlier_success(setup, transcript):
         return ending
-    facts = next((entry.facts for entry in reversed(transcript.entries) if entry.facts.get("plan")), None)
+    facts = next((entry.facts for entry in reversed(transcript.since("revision")) if entry.facts.get("plan")), None)
     if facts is None:
         return Ending("failed", code, reason)
     return Ending("failed", code, reason, Plan.model_validate(facts["plan"]), facts["faults"])

@@ -9,7 +9,7 @@ from planyard.agent import prompts
 from planyard.agent.check import check_plan
 from planyard.agent.endings import Ending, failure, success
 from planyard.agent.setup import SUBMIT_PLAN
-from planyard.agent.transcript import Transcript, blocks_of, is_pause
+from planyard.agent.transcript import RESTARTS, Transcript, blocks_of, is_pause
 
 StopReason = Literal[
     "end_turn",
@@ -41,7 +41,7 @@ def reply(setup: Setup, transcript: Transcript, repo: Repository, max_bytes: int
     answer = transcript.unanswered
     if answer is None:
         return None
-    if answer.kind == "discarded" and transcript.entries[-1].kind == "retry":
+    if answer.kind == "discarded" and transcript.entries[-1].kind in RESTARTS:
         return None
     if answer.facts["stop_reason"] not in get_args(StopReason):
         reason = f"The API stopped for a reason that this release does not know: {answer.facts['stop_reason']}."
@@ -64,7 +64,7 @@ def reply(setup: Setup, transcript: Transcript, repo: Repository, max_bytes: int
 
 
 def _resume(setup: Setup, transcript: Transcript) -> Ending | None:
-    pauses = sum(is_pause(entry) for entry in transcript.since("retry"))
+    pauses = sum(is_pause(entry) for entry in transcript.since(*RESTARTS))
     if pauses <= SPARE_PAUSES + setup.profile.advisor_max_uses:
         return None
     reason = f"The API paused the turn (pause_turn) {pauses} times without finishing. Retry the run to go on."
@@ -81,7 +81,7 @@ def _refusal(facts: Json) -> Ending:
 
 
 def _try_again(setup: Setup, transcript: Transcript, stop_reason: str) -> Ending | None:
-    tries = sum(entry.kind == "discarded" for entry in transcript.since("response", "retry"))
+    tries = sum(entry.kind == "discarded" for entry in transcript.since("response", *RESTARTS))
     if tries > MAX_RECOVERIES:
         advice = "Raise the budget or the profile's max_tokens" if stop_reason == "max_tokens" else "Retry the run"
         return failure(setup, transcript, stop_reason, f"The model stopped with {stop_reason} {tries} times. {advice}.")
@@ -99,6 +99,8 @@ def _trim_context(setup: Setup, transcript: Transcript) -> Ending | None:
 
 
 def _answer_text(setup: Setup, transcript: Transcript, repo: Repository, answer: Entry) -> Ending | None:
+    if transcript.unsaid_revisions:
+        return None
     if transcript.tools_are_off:
         text = "".join(block["text"] for block in blocks_of(answer, "text"))
         plan, faults = check_plan(text, transcript, repo)
@@ -121,7 +123,10 @@ def _answer_calls(
 ) -> Ending | None:
     results: dict[str, ToolResult] = {}
     facts: Json = {}
-    if submissions := [call for call in calls if call["name"] == SUBMIT_PLAN]:
+    submissions = [call for call in calls if call["name"] == SUBMIT_PLAN]
+    if transcript.unsaid_revisions:
+        results = {call["id"]: ToolResult(prompts.RECEIVED) for call in submissions}
+    elif submissions:
         # Checked before this turn's other calls run: the model had not seen their results.
         plan, faults = check_plan(submissions[-1]["input"], transcript, repo)
         objection = prompts.faults(faults) if faults else _reason_to_wait(setup, transcript)
@@ -155,7 +160,7 @@ def _verdict(plan: Plan | None, faults: list[str]) -> Json:
 
 
 def _out_of_repairs(setup: Setup, transcript: Transcript, faults: list[str]) -> Ending | None:
-    if not faults or sum(bool(entry.facts.get("faults")) for entry in transcript.since("retry")) <= MAX_REPAIRS:
+    if not faults or sum(bool(entry.facts.get("faults")) for entry in transcript.since(*RESTARTS)) <= MAX_REPAIRS:
         return None
     reason = f"The plan still failed its check after {MAX_REPAIRS} repairs. {' '.join(faults[:3])}"
     return failure(setup, transcript, "plan_check", reason)
@@ -164,7 +169,7 @@ def _out_of_repairs(setup: Setup, transcript: Transcript, faults: list[str]) -> 
 def _reason_to_wait(setup: Setup, transcript: Transcript) -> str:
     """Why a sound plan goes back. That happens once at most, and never when the run is wrapping up."""
     went_back = any(entry.facts.get("faults") == [] for entry in transcript.entries)
-    if went_back or transcript.has("wrap_up"):
+    if went_back or transcript.has("wrap_up") or transcript.has("revision"):
         return ""
     if setup.profile.advisor and not transcript.advisor_results:
         return prompts.CONSULT_FIRST

@@ -16,10 +16,11 @@ _PROSE = bytes(byte for byte in range(128) if chr(byte).isalpha() or chr(byte) =
 _GIBBERISH = re.compile(rb"[A-Za-z0-9+/]{40,}")
 
 
-def opening(setup: Setup, overview: str, request: str) -> Entry:
+def opening(setup: Setup, overview: str, request: str, likely_files: str) -> Entry:
     """What all runs on this commit share comes first, up to a cache breakpoint."""
-    shared = {**text_block(f"<repository>\n{overview}\n</repository>"), "cache_control": cache_control(setup.profile)}
-    return Entry("opening", {"role": "user", "content": [shared, text_block(f"<request>\n{request}\n</request>")]})
+    shared = text_block(f"<repository>\n{overview}\n</repository>") | {"cache_control": cache_control(setup.profile)}
+    own = text_block(f"<request>\n{request}\n</request>\n<likely_files>\n{likely_files}\n</likely_files>")
+    return Entry("opening", {"role": "user", "content": [shared, own]})
 
 
 def wanted_max_tokens(setup: Setup, transcript: Transcript) -> int:
@@ -63,6 +64,7 @@ def input_ceiling(setup: Setup, transcript: Transcript) -> int:
     """The most input tokens that the next request should have: the API's last count, plus what came since."""
     counted = next((e.facts["context_tokens"] for e in reversed(transcript.entries) if e.kind == "response"), None)
     added = [entry.message for entry in transcript.since("response") if entry.message]
+    added += [entry.facts for entry in transcript.unsaid_revisions]
     if counted is None:
         counted = token_ceiling(json.dumps([setup.system, setup.tools]))
     return int(counted) + token_ceiling(json.dumps(added, ensure_ascii=False)) + _OVERHEAD_TOKENS

@@ -3,7 +3,7 @@
 from models.conversation import Entry, Setup
 from planyard.agent import prompts
 from planyard.agent.endings import Ending, failure
-from planyard.agent.transcript import Transcript, is_pause, text_block
+from planyard.agent.transcript import RESTARTS, Transcript, is_pause, text_block
 
 # How often the model may ignore a call for the plan before its tools are switched off.
 _PATIENCE = 2
@@ -29,6 +29,10 @@ def out_of_turns(setup: Setup, transcript: Transcript) -> Ending | None:
 def steer(setup: Setup, transcript: Transcript, low_on_money: bool) -> None:
     """Append any word that this turn needs. The transcript defers it while an advisor call is open."""
     profile, turn = setup.profile, transcript.turns_used + 1
+    if revisions := transcript.unsaid_revisions:
+        # A conversation that has expired starts again from the plan.
+        previous = None if transcript.has("response") else revisions[0].facts["previous"]
+        transcript.say("feedback", prompts.revise([entry.facts["feedback"] for entry in revisions], previous))
     if transcript.tools_are_off:
         return
     if turn >= profile.max_turns or _calls_ignored(transcript) >= _PATIENCE:
@@ -41,7 +45,8 @@ def steer(setup: Setup, transcript: Transcript, low_on_money: bool) -> None:
         and not (transcript.advisor_results or transcript.has("nudge"))
     ):
         transcript.say("nudge", prompts.NUDGE)
-    if transcript.advice_count > profile.advisor_max_uses and not transcript.has("advisor_spent"):
+    allowed = profile.advisor_max_uses * (1 + sum(entry.kind == "feedback" for entry in transcript.entries))
+    if transcript.advice_count > allowed and not transcript.has("advisor_spent"):
         transcript.say("advisor_spent", prompts.ADVISOR_SPENT)
 
 
@@ -58,7 +63,7 @@ def _wrap_up(setup: Setup, transcript: Transcript) -> None:
 
 def _calls_ignored(transcript: Transcript) -> int:
     ignored, asked = 0, False
-    for entry in transcript.since("retry"):
+    for entry in transcript.since(*RESTARTS):
         if entry.kind in ("wrap_up", "reminder"):
             asked = True
         elif entry.kind == "response" and not is_pause(entry):

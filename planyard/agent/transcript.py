@@ -6,6 +6,8 @@ from models.conversation import Entry, EntryKind, Span
 from models.fields import Json
 
 ANSWERS: tuple[EntryKind, ...] = ("response", "discarded")
+# A person's word, from which the agent's limits count afresh.
+RESTARTS: tuple[EntryKind, ...] = ("retry", "revision")
 PAUSES = ("pause_turn", "compaction")
 
 
@@ -53,7 +55,7 @@ class Transcript:
     @property
     def unanswered(self) -> Entry | None:
         """The model's last answer, if nothing has been said since."""
-        last = next((entry for entry in reversed(self.entries) if entry.kind != "retry"), None)
+        last = next((entry for entry in reversed(self.entries) if entry.kind not in RESTARTS), None)
         return last if last and last.kind in ANSWERS else None
 
     @property
@@ -62,13 +64,17 @@ class Transcript:
         return last is not None and is_pause(last)
 
     @property
+    def unsaid_revisions(self) -> list[Entry]:
+        return [entry for entry in self.since("feedback") if entry.kind == "revision"]
+
+    @property
     def tools_are_off(self) -> bool:
-        return any(entry.kind == "last_resort" for entry in self.since("retry"))
+        return any(entry.kind == "last_resort" for entry in self.since(*RESTARTS))
 
     @property
     def turns_used(self) -> int:
-        """Turns that count towards the limit. Pauses have a bound of their own, and `retry` starts afresh."""
-        return sum(entry.kind == "response" and not is_pause(entry) for entry in self.since("retry"))
+        """Turns that count towards the limit. Pauses have a bound of their own, and a restart begins again."""
+        return sum(entry.kind == "response" and not is_pause(entry) for entry in self.since(*RESTARTS))
 
     @property
     def advisor_results(self) -> list[Json]:

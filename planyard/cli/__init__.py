@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from planyard.cli import access, repos, runs, service
+from planyard.cli import access, insight, repos, runs, service
 from planyard.errors import PlanyardError
 from planyard.text import printable
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(runs.plan)
+app.add_typer(insight.commands)
 app.add_typer(service.commands)
 app.add_typer(runs.commands, name="runs")
 app.add_typer(runs.batch_commands, name="batch")

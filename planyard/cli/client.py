@@ -24,13 +24,13 @@ class _Busy(Unavailable):
 _ERRORS = {404: NotFound, 409: Conflict, 502: _Busy, 503: _Busy, 504: _Busy}
 
 
-def settings_for(simulate: bool | None) -> Settings:
+def settings_for(simulate: bool | None, follow_up: bool = True) -> Settings:
     """With no flag, a command follows `planyard up --simulate` while that is the only stack that is up."""
     settings = load_settings()
     real, simulated = (settings.model_copy(update={"simulate": mode}) for mode in (False, True))
     if simulate is not None:
         return simulated if simulate else real
-    if not settings.url and Stack(simulated).is_up and not Stack(real).is_up:
+    if follow_up and not settings.url and Stack(simulated).is_up and not Stack(real).is_up:
         note("Using the simulated stack that is up. Pass --no-simulate for the real one.")
         return simulated
     return settings
@@ -84,9 +84,9 @@ class Api:
             if not page["next_cursor"] or len(items) == most:
                 return {**page, "items": items}
 
-    def events(self, run_id: str) -> Iterator[dict[str, Any]]:
+    def events(self, run_id: str, after: int = 0) -> Iterator[dict[str, Any]]:
         """Until the run ends or pauses, resuming where it left off if the connection drops."""
-        last_id, heard_at = "0", time.monotonic()
+        last_id, heard_at = str(after), time.monotonic()
         while True:
             try:
                 headers = {"Last-Event-ID": last_id}

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 Simulate = Annotated[
     bool | None, typer.Option("--simulate/--no-simulate", help="Use the simulator, and its own database.")
 ]
+Repo = Annotated[str, typer.Argument(help="A registered name, or a path or git URL.")]
+Ref = Annotated[str | None, typer.Option(help="A branch, tag or commit.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the API's own object.")]
 
 

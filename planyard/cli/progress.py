@@ -1,21 +1,24 @@
 """Following a run in the terminal, and printing how it ended."""
 
+import time
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.status import Status
 from rich.text import Text
 
 from planyard.cli.client import Api
 from planyard.cli.output import note, print_json, print_markdown, print_table
+from planyard.cli.spending import stop_if_account_is_at_fault
 from planyard.text import printable
 
 Event = dict[str, Any]
 
 
-def follow(api: Api, run: dict[str, Any]) -> Iterator[Event]:
+def follow(api: Api, run: dict[str, Any], from_now: bool = False) -> Iterator[Event]:
     """Show each event on stderr, and pass it on."""
     label = " (simulated)" if run["simulated"] else ""
     note(f"Run {run['id']}{label}: {run['repo']}, profile {run['profile']}, budget ${run['budget_usd']}")
@@ -23,7 +26,7 @@ def follow(api: Api, run: dict[str, Any]) -> Iterator[Event]:
         note(f"waiting: {run['reason']}")
     console, live = Console(stderr=True, highlight=False), ""
     with console.status("") as spinner:
-        for event in api.events(run["id"]):
+        for event in api.events(run["id"], run["event_count"] if from_now else 0):
             if event["type"] == "live":
                 live = "Consulting the advisor" if event["source"] == "advisor" else live + event["text"]
                 live = live[-500:]
@@ -36,6 +39,27 @@ def follow(api: Api, run: dict[str, Any]) -> Iterator[Event]:
                 console.print(Text(f"turn {event['turn']}{again}", "bold"))
             _show_live(spinner, live, console.width)
             yield event
+
+
+def follow_batch(api: Api, batch_id: str) -> dict[str, Any]:
+    """Show a progress bar until none of its runs can go on by itself."""
+    columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True), speed_estimate_period=600) as bar:
+        task, pause = bar.add_task(""), 0.1
+        while True:
+            batch: dict[str, Any] = api.call("GET", "/v1/batches", batch_id)
+            counts = batch["counts"]
+            active = sum(counts.get(status, 0) for status in ("queued", "running", "waiting"))
+            failed = counts.get("failed", 0) + counts.get("refused", 0)
+            summary = f"{counts.get('succeeded', 0)} planned, {failed} failed, ${Decimal(batch['cost_usd']):.2f}"
+            done = sum(counts.values()) - active - counts.get("paused", 0)
+            bar.update(task, total=sum(counts.values()), completed=done, description=summary)
+            if not active:
+                return batch
+            stop_if_account_is_at_fault(batch)
+            if api.stack:
+                api.stack.check()
+            time.sleep(pause := min(pause * 1.2, 2))
 
 
 def print_run(api: Api, run_id: str, as_json: bool) -> dict[str, Any]:

@@ -1,20 +1,27 @@
 """`repos` and `credentials`."""
 
+import hashlib
+import re
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from planyard.cli.options import AsJson, Simulate, connect, given, group, read_text
 from planyard.cli.output import show
-from planyard.errors import NotFound
+from planyard.errors import Conflict, Invalid, NotFound
+
+if TYPE_CHECKING:
+    from planyard.cli.client import Api
 
 commands = group("Register the repositories that can be planned against.")
 credential_commands = group("Store the tokens and keys that fetch private repositories.")
 
 Credential = Annotated[str | None, typer.Option(help="A stored credential's name.")]
 DefaultRef = Annotated[str | None, typer.Option(help="Used when a run names no ref.")]
+Forge = Annotated[str | None, typer.Option(help="github or gitlab, for links, if the host's name does not say.")]
 Teams = Annotated[list[str] | None, typer.Option("--team", help="May use it; yours by default. Repeatable.")]
 Tags = Annotated[list[str] | None, typer.Option("--tag", help="Repeatable.")]
 Paths = Annotated[list[str] | None, typer.Option("--path", help="Show only this folder or glob. Repeatable.")]
@@ -52,6 +59,7 @@ def add_repo(
     source: Annotated[str, typer.Argument(help="A git URL or a path.")],
     credential: Credential = None,
     ref: DefaultRef = None,
+    forge: Forge = None,
     teams: Teams = None,
     tags: Tags = None,
     paths: Paths = None,
@@ -62,7 +70,7 @@ def add_repo(
     """Register a repository."""
     options = {"credential": credential, "default_ref": ref, "teams": teams, "tags": tags, "paths": paths}
     with connect(simulate) as api:
-        body = _repo_fields(bool(api.stack), source, name=name, exclude=exclude, **options)
+        body = _repo_fields(bool(api.stack), source, name=name, exclude=exclude, forge=forge, **options)
         show(api.call("POST", "/v1/repos", body=body), _REPO_COLUMNS, as_json)
 
 
@@ -80,6 +88,7 @@ def change_repo(
     source: str | None = None,
     credential: Credential = None,
     ref: DefaultRef = None,
+    forge: Forge = None,
     teams: Teams = None,
     tags: Tags = None,
     paths: Paths = None,
@@ -90,7 +99,7 @@ def change_repo(
     """Change a repository. A list replaces the old one, and '' clears an option."""
     options = {"credential": credential, "default_ref": ref, "teams": teams, "tags": tags, "paths": paths}
     with connect(simulate) as api:
-        body = _repo_fields(bool(api.stack), source, name=rename, exclude=exclude, **options)
+        body = _repo_fields(bool(api.stack), source, name=rename, exclude=exclude, forge=forge, **options)
         show(api.call("PATCH", "/v1/repos", name, body=body), _REPO_COLUMNS, as_json)
 
 
@@ -156,3 +165,30 @@ def remove_credential(name: str, simulate: Simulate = None) -> None:
     """Remove a credential that no repository uses."""
     with connect(simulate) as api:
         api.call("DELETE", "/v1/credentials", name)
+
+
+def registered_name(api: "Api", repo: str) -> str:
+    """For the home's owner, a path or URL is registered on first use."""
+    from models.fields import NAME_PATTERN
+    from planyard.repos.sources import is_url
+
+    if re.fullmatch(NAME_PATTERN, repo) and len(repo) <= 100:
+        with suppress(NotFound):
+            return str(api.call("GET", "/v1/repos", repo)["name"])
+    source = local_source(repo)
+    if not api.stack:
+        raise NotFound(
+            f"There is no repository named '{repo}' for your team. A deployment takes registered names only."
+        )
+    if not is_url(source) and not Path(source).is_dir():
+        raise NotFound(f"'{repo}' is not a registered repository, a folder or a git URL.")
+    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", re.split("[/:]", source.rstrip("/"))[-1].removesuffix(".git"))
+    stem = stem.strip("._-")[:60] or "repo"
+    for name in (stem, f"{stem}-{hashlib.sha256(source.encode(errors='replace')).hexdigest()[:8]}", None):
+        # The oldest that shows the most: a registration's credential and exclusions still apply.
+        if known := api.pages("/v1/repos", source=source)["items"]:
+            return str(min(reversed(known), key=lambda found: bool(found["paths"]))["name"])
+        with suppress(Conflict):
+            if name:
+                return str(api.call("POST", "/v1/repos", body={"name": name, "source": source})["name"])
+    raise Invalid(f"The name '{stem}' is taken. Register this repository with `planyard repos add`.")

@@ -1,113 +1,56 @@
 """`plan`, `runs` and `batch`."""
 
-import hashlib
-import re
-from contextlib import closing, suppress
-from pathlib import Path
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from planyard.cli.interrupts import Interrupts
-from planyard.cli.options import AsJson, Simulate, connect, dollars, given, group, read_text
-from planyard.cli.output import note, show
-from planyard.cli.repos import local_source
-from planyard.errors import Conflict, Invalid, NotFound, PlanyardError
+from planyard.cli.options import AsJson, Ref, Repo, Simulate, connect, dollars, given, group, read_text
+from planyard.cli.output import note, print_json, show
+from planyard.cli.repos import registered_name
+from planyard.cli.spending import cancelled_if_left, spending, stop_if_account_is_at_fault
 
 if TYPE_CHECKING:
     from planyard.cli.client import Api
-    from planyard.settings import Settings
 
 commands = group("List, follow and steer runs.")
 batch_commands = group("Runs submitted together under one budget.")
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+Version = Annotated[int | None, typer.Option(help="The latest by default.")]
 Watch = Annotated[bool, typer.Option("--watch", help="Follow the run. Implied when no worker is up.")]
 
-_TRY_THE_SIMULATOR = "To try Planyard without a key, add --simulate."
 _RUN_COLUMNS = "id status cost_usd repo requested_by created_at title"
 _BATCH_COLUMNS = "id budget_usd cost_usd unknown_usd held_usd counts"
 
 
 def plan(
-    repo: Annotated[str, typer.Argument(help="A registered name, or a path or git URL.")],
+    repo: Repo,
     request: Annotated[str, typer.Argument(help="The change to plan, or - to read it from standard input.")],
-    ref: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
+    ref: Ref = None,
     profile: Annotated[str | None, typer.Option(help="advised, thrifty, solo, deep, or one of yours.")] = None,
     model: Annotated[str | None, typer.Option(help="Replaces the profile's executor.")] = None,
     effort: Annotated[str | None, typer.Option(help="low, medium, high, xhigh or max.")] = None,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="The most to spend; 5 by default.")] = None,
-    simulate: Annotated[bool, typer.Option("--simulate", help="Use the simulator: no key, no cost.")] = False,
+    simulate: Simulate = None,
     as_json: AsJson = False,
 ) -> None:
     """Plan a request against a repository. Exits 0 only with a plan; Ctrl-C cancels the run."""
-    from planyard.cli.progress import follow, print_run
-    from planyard.settings import load_settings
-
     text = read_text() if request == "-" else request
     body = given(request=text, ref=ref, profile=profile, model=model, effort=effort, budget_usd=dollars(budget))
-    settings = load_settings()
-    simulate = simulate or settings.simulate
-    interrupts = Interrupts()
-    if not simulate and not settings.url:
-        _check_key(settings)
-    with connect(simulate, worker=True) as api:
-        body["repo"], run = _registered_name(api, repo), None
-        try:
-            # Once it is submitted we must learn its id, or it could not be cancelled.
-            with interrupts.deferred():
-                run = api.call("POST", "/v1/runs", body=body)
-            for event in follow(api, run):
-                if event.get("reason_code") in ("provider_key", "provider_billing"):
-                    raise PlanyardError(f"{event['reason']}\n{_TRY_THE_SIMULATOR}")
-        except BaseException:
-            # Otherwise it would resume, and spend, when a worker next starts.
-            if run:
-                with interrupts.deferred(), suppress(PlanyardError, OSError):
-                    api.call("POST", "/v1/runs", run["id"], "cancel")
-                    note(f"Cancelled. `planyard runs retry {run['id']}` goes on from here.")
-            raise
-        _exit_with(print_run(api, run["id"], as_json))
+    with spending(simulate, follow_up=False) as (api, interrupts):
+        body["repo"] = registered_name(api, repo)
+        _see_through(api, interrupts, lambda: api.call("POST", "/v1/runs", body=body), as_json)
 
 
-def _check_key(settings: "Settings") -> None:
-    from planyard.provider.keys import key_problem
+def _see_through(api: "Api", interrupts: Interrupts, submit: Callable[[], Any], as_json: bool) -> None:
+    from planyard.cli.progress import follow, print_run
 
-    if problem := key_problem(settings):
-        raise PlanyardError(f"{problem}\n{_TRY_THE_SIMULATOR}")
-    from planyard.provider.send import Provider
-
-    with closing(Provider(settings)) as provider:
-        failure = provider.check_key()
-    if failure and failure.remedy == "hold_all":
-        raise PlanyardError(f"{failure.message}\n{_TRY_THE_SIMULATOR}")
-
-
-def _registered_name(api: "Api", repo: str) -> str:
-    """For the home's owner, a path or URL is registered on first use."""
-    from models.fields import NAME_PATTERN
-    from planyard.repos.sources import is_url
-
-    if re.fullmatch(NAME_PATTERN, repo) and len(repo) <= 100:
-        with suppress(NotFound):
-            return str(api.call("GET", "/v1/repos", repo)["name"])
-    source = local_source(repo)
-    if not api.stack:
-        raise NotFound(
-            f"There is no repository named '{repo}' for your team. A deployment takes registered names only."
-        )
-    if not is_url(source) and not Path(source).is_dir():
-        raise NotFound(f"'{repo}' is not a registered repository, a folder or a git URL.")
-    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", re.split("[/:]", source.rstrip("/"))[-1].removesuffix(".git"))
-    stem = stem.strip("._-")[:60] or "repo"
-    for name in (stem, f"{stem}-{hashlib.sha256(source.encode(errors='replace')).hexdigest()[:8]}", None):
-        # The oldest that shows the most: a registration's credential and exclusions still apply.
-        if known := api.pages("/v1/repos", source=source)["items"]:
-            return str(min(reversed(known), key=lambda found: bool(found["paths"]))["name"])
-        with suppress(Conflict):
-            if name:
-                return str(api.call("POST", "/v1/repos", body={"name": name, "source": source})["name"])
-    raise Invalid(f"The name '{stem}' is taken. Register this repository with `planyard repos add`.")
+    with cancelled_if_left(api, interrupts, "/v1/runs", submit) as run:
+        for event in follow(api, run, from_now=True):
+            stop_if_account_is_at_fault(event)
+    _exit_with(print_run(api, run["id"], as_json))
 
 
 def _exit_with(run: dict[str, Any]) -> None:
@@ -182,6 +125,58 @@ def budget(run_id: RunId, usd: str, watch: Watch = False, simulate: Simulate = N
         _go_on(api, api.call("PATCH", "/v1/runs", run_id, body={"budget_usd": dollars(usd)}), watch, as_json)
 
 
+@commands.command()
+def revise(
+    run_id: RunId,
+    feedback: Annotated[str, typer.Argument(help="An answer or a correction, or - to read it from standard input.")],
+    budget: Annotated[str | None, typer.Option(metavar="USD", help="A new budget, for all versions together.")] = None,
+    simulate: Simulate = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give feedback on a plan, and print its next version. Ctrl-C cancels that, and keeps the earlier ones."""
+    body = given(feedback=read_text() if feedback == "-" else feedback, budget_usd=dollars(budget))
+    with spending(simulate) as (api, interrupts):
+        _see_through(api, interrupts, lambda: api.call("POST", "/v1/runs", run_id, "revise", body=body), as_json)
+
+
+@commands.command()
+def export(
+    run_id: RunId,
+    format: Annotated[str, typer.Option(help="markdown, json, or prompt for a coding agent.")] = "markdown",
+    version: Version = None,
+    simulate: Simulate = None,
+) -> None:
+    """Print a plan, and nothing else."""
+    with connect(simulate) as api:
+        exported = api.call("GET", "/v1/runs", run_id, "plan", **given(format=format, version=version))
+    if format == "json":
+        print_json(exported)
+    else:
+        print(exported, end="")
+
+
+@commands.command()
+def stale(
+    run_id: RunId, version: Version = None, ref: Ref = None, simulate: Simulate = None, as_json: AsJson = False
+) -> None:
+    """Say which of a plan's files and cited lines have changed since. Exits 1 if any has."""
+    with connect(simulate) as api:
+        found = api.call("GET", "/v1/runs", run_id, "staleness", **given(version=version, ref=ref))
+    if as_json:
+        print_json(found)
+    else:
+        cited = [
+            {**item, "path": f"{item['path']}:{item['start_line']}-{item['end_line']}"} for item in found["evidence"]
+        ]
+        show(
+            {"items": [*({**item, "now_at_line": None} for item in found["files"]), *cited]},
+            "state path now_at_line",
+            False,
+        )
+        note(f"The plan is {'stale' if found['stale'] else 'current'} at {found['current_commit'][:12]}.")
+    raise typer.Exit(found["stale"])
+
+
 def _go_on(api: "Api", run: dict[str, Any], watch: bool, as_json: bool) -> None:
     # With no worker up, the run would otherwise wait and spend at some later command.
     stranded = api.stack is not None and api.stack.lacks_worker and run["status"] in ("queued", "waiting")
@@ -190,14 +185,14 @@ def _go_on(api: "Api", run: dict[str, Any], watch: bool, as_json: bool) -> None:
         return
     if api.stack:
         api.stack.start_worker()
-    _watch(api, run, as_json)
+    _watch(api, run, as_json, from_now=True)
 
 
-def _watch(api: "Api", run: dict[str, Any], as_json: bool) -> None:
+def _watch(api: "Api", run: dict[str, Any], as_json: bool, from_now: bool = False) -> None:
     from planyard.cli.progress import follow, print_run
 
     Interrupts()
-    for _ in follow(api, run):
+    for _ in follow(api, run, from_now):
         pass
     _exit_with(print_run(api, run["id"], as_json))
 

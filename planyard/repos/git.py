@@ -42,6 +42,8 @@ is_unwanted: ContextVar[Callable[[], bool]] = ContextVar("is_unwanted", default=
 class RepoError(PlanyardError):
     """The repository cannot be read."""
 
+    status = 422
+
     def __init__(self, message: str, code: str = "repo_unreadable", transient: bool = False) -> None:
         super().__init__(message)
         self.code, self.transient = code, transient

@@ -1,6 +1,7 @@
 """A home's bare mirrors: fetching, and pinning a ref to a commit."""
 
 import hashlib
+import os
 import re
 import shutil
 import time
@@ -15,8 +16,8 @@ from filelock import FileLock
 from models.tables import Repo
 from planyard.repos.git import RepoError, git
 from planyard.repos.login import git_login
-from planyard.repos.snapshot import Folder, inspect_folder, snapshot
-from planyard.repos.sources import is_path
+from planyard.repos.snapshot import Folder, inspect_folder, published_at, snapshot
+from planyard.repos.sources import files_url, is_path
 from planyard.repos.tree import Tree
 from planyard.settings import Settings
 
@@ -34,6 +35,7 @@ class Pin:
     commit: str
     root: str = ""
     snapshot: bool = False
+    files_url: str | None = None
 
 
 class Mirrors:
@@ -43,10 +45,16 @@ class Mirrors:
 
     def pin(self, repo: Repo, ref: str | None, asked_seconds_ago: float) -> Pin:
         """Resolve `ref` by a fetch that began after the run was submitted. Runs submitted together share one."""
-        asked_at, key = time.monotonic() - asked_seconds_ago, (repo.source, repo.credential_id, ref)
-        with self._locked(repo) as mirror:
+        asked_at, key = time.monotonic() - asked_seconds_ago, (repo.source, repo.credential_id, repo.forge, ref)
+
+        def remembered() -> Pin | None:
             began, pin = self._recent.get(key, (asked_at, None))
-            if pin is None or began < asked_at:
+            return pin if began >= asked_at else None
+
+        if pin := remembered():
+            return pin
+        with self._locked(repo) as mirror:
+            if (pin := remembered()) is None:
                 began, pin = time.monotonic(), self._resolve(mirror, repo, ref)
                 _keep(mirror, pin.commit)
                 if len(self._recent) >= _RECENT_PINS:
@@ -65,7 +73,13 @@ class Mirrors:
                     raise RepoError(f"The commit {pin.commit} is no longer in '{repo.name}'.", "commit_missing")
                 _keep(mirror, pin.commit)
             repository = pygit2.Repository(mirror)
+        # Eviction goes by this time.
+        os.utime(mirror)
         return Tree(repository, pin.commit, pin.root, tuple(repo.paths), tuple(repo.exclude))
+
+    def current_tree(self, repo: Repo, ref: str | None, max_age: float = 0) -> Tree:
+        """For a request that waits: the ref as it was at most `max_age` seconds ago."""
+        return self.tree(repo, self.pin(repo, ref or repo.default_ref, max_age))
 
     def check_access(self, repo: Repo) -> None:
         """Raises unless the source can be read. Downloads nothing."""
@@ -88,7 +102,8 @@ class Mirrors:
         if folder and not folder.is_bare and not ref and (commit := snapshot(mirror, folder, head)):
             return Pin(commit, root, snapshot=True)
         if head:
-            return Pin(head, root)
+            remote = published_at(folder, head) if folder else repo.source
+            return Pin(head, root, files_url=remote and files_url(remote, repo.forge, head, root))
         if ref:
             raise RepoError(f"Unknown ref '{ref}': '{repo.name}' has no such branch, tag or commit.", "unknown_ref")
         raise RepoError(f"'{repo.name}' is empty or has no default branch. Give a ref.", "unknown_ref")
@@ -110,18 +125,26 @@ class Mirrors:
                     git(mirror, "fetch", *options, "--", source, ref, env=login)
 
     def _path(self, repo: Repo) -> Path:
-        return self._settings.home.folder("mirrors") / hashlib.sha256(repo.source.encode()).hexdigest()[:20]
+        return mirror_path(self._settings, repo.source)
 
     @contextmanager
     def _locked(self, repo: Repo) -> Iterator[Path]:
         mirror = self._path(repo)
-        with FileLock(mirror.with_suffix(".lock"), poll_interval=0.01):
+        with lock_of(mirror):
             if not mirror.exists():
                 draft = mirror.with_suffix(".new")
                 shutil.rmtree(draft, ignore_errors=True)
                 pygit2.init_repository(draft, bare=True)
                 draft.rename(mirror)
             yield mirror
+
+
+def mirror_path(settings: Settings, source: str) -> Path:
+    return settings.home.folder("mirrors") / hashlib.sha256(source.encode()).hexdigest()[:20]
+
+
+def lock_of(mirror: Path) -> FileLock:
+    return FileLock(mirror.with_suffix(".lock"), poll_interval=0.01)
 
 
 def _find(mirror: Path, ref: str) -> str | None:

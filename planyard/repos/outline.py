@@ -67,6 +67,9 @@ class Definition:
     depth: int
     signature: str
 
+    def __str__(self) -> str:
+        return f"{'  ' * min(self.depth, 8)}{self.start_line}-{self.end_line}\t{self.signature}"
+
 
 def grammar_for(path: str) -> Grammar | None:
     return _BY_SUFFIX.get(posixpath.splitext(path)[1].lower())

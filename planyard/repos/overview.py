@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from planyard.repos.tree import Tree, Unreadable
 
-OVERVIEW_BYTES = 6000
+# What the first turn is told of the repository, and of the likeliest files.
+OVERVIEW_BYTES = LIKELY_BYTES = 7000
 
 _MANIFEST = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.txt|package\.json|go\.mod|Cargo\.toml|pom\.xml"
@@ -19,9 +20,11 @@ _GUIDE = re.compile(r"(AGENTS|CLAUDE)\.md|README(\.\w+)?", re.IGNORECASE)
 def overview(tree: Tree) -> str:
     """The same for every run on a commit, so that they share its place in the prompt cache."""
     paths = tree.under()
-    layout = clip("\n".join(collapse(paths, "", 80)), OVERVIEW_BYTES // 2)
-    guides = _heads(tree, [path for path in paths if _GUIDE.fullmatch(path)][:2], OVERVIEW_BYTES // 3)
-    return clip(f"{_file_types(paths)}\n\nLayout:\n{layout}\n\n{guides}".strip(), OVERVIEW_BYTES)
+    layout = clip("\n".join(collapse(paths, "", 80)), OVERVIEW_BYTES // 3)
+    top = [path for path in paths if "/" not in path]
+    guides = _heads(tree, [path for path in top if _GUIDE.fullmatch(path)][:3], OVERVIEW_BYTES * 3 // 8)
+    manifests = _heads(tree, [path for path in top if _MANIFEST.fullmatch(path)][:3], OVERVIEW_BYTES // 4)
+    return clip(f"{_file_types(paths)}\n\nLayout:\n{layout}\n\n{guides}\n\n{manifests}".strip(), OVERVIEW_BYTES)
 
 
 def project_metadata(tree: Tree, folder: str, max_bytes: int) -> str:

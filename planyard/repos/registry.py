@@ -72,6 +72,8 @@ def _apply(session: Session, repo: Repo, change: RepoChange) -> None:
     repo.source = check_source(change.source or repo.source)
     if "default_ref" in given:
         repo.default_ref = change.default_ref
+    if "forge" in given:
+        repo.forge = change.forge
     if "credential" in given:
         repo.credential = find_credential(session, change.credential) if change.credential else None
     if change.teams is not None:
@@ -109,6 +111,7 @@ def _view(repo: Repo, actor: Actor) -> RepoView:
         source=repo.source,
         credential=repo.credential.name if repo.credential else None,
         default_ref=repo.default_ref,
+        forge=repo.forge,
         teams=[team.name for team in repo.teams if not team.removed_at and actor.sees_team(team.id)],
         tags=repo.tags,
         paths=repo.paths,

@@ -1,6 +1,7 @@
 """Local folders, and committing what is on disk to the mirror without writing to the folder."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,6 +72,18 @@ def snapshot(mirror: Path, folder: Folder, head: str | None) -> str | None:
         return None
     message = "Snapshot of uncommitted files"
     return str(repository.create_commit(None, _AUTHOR, _AUTHOR, message, tree, [parent.id for parent in parents]))
+
+
+def published_at(folder: Folder, commit: str) -> str | None:
+    """The folder's `origin`, if it has been seen to hold this commit."""
+    repository = pygit2.Repository(folder.origin)
+    with suppress(KeyError, ValueError, pygit2.GitError):
+        for name in repository.references:
+            if name.startswith("refs/remotes/origin/"):
+                tip = repository.references[name].peel(pygit2.Commit).id
+                if str(tip) == commit or repository.descendant_of(tip, commit):
+                    return repository.remotes["origin"].url
+    return None
 
 
 def _private_ignores(repository: pygit2.Repository) -> bytes:

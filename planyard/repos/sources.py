@@ -1,12 +1,13 @@
 """What a repository's source may be."""
 
 import re
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from planyard.errors import Invalid
 
 PROTOCOLS = ("https", "http", "ssh", "git", "file")
 _SCP_LIKE = re.compile(r"(\w[\w.-]*@)?\w[\w.-]*:(?![:-]|//)\S+")
+_REMOTE = re.compile(r"(?:(\w+)://)?(?:[^@/]*@)?([\w.-]+)(:\d+(?=/))?[:/]+([\w./~-]+?)(?:\.git)?/?")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -38,6 +39,19 @@ def check_source(source: str) -> str:
         if parts.scheme != "file" and (not parts.hostname or parts.netloc.startswith("-")):
             raise Invalid("source: this URL has no host.")
     return source
+
+
+def files_url(remote: str, forge: str | None, commit: str, root: str) -> str | None:
+    """Where GitHub or GitLab shows a commit's files, if `remote` is on either."""
+    if not is_url(remote) or not (found := _REMOTE.fullmatch(remote)):
+        return None
+    scheme, host, port, path = found.groups()
+    forge = forge or next((name for name in ("github", "gitlab") if name in host.lower()), None)
+    if forge is None:
+        return None
+    # An SSH port says nothing of the web server's.
+    site = f"{scheme}://{host}{port or ''}" if scheme in ("http", "https") else f"https://{host.removeprefix('ssh.')}"
+    return f"{site}/{path}/{'-/' * (forge == 'gitlab')}blob/{commit}/{quote(root, errors='replace')}".rstrip("/") + "/"
 
 
 def keeps_secrets(url: str) -> bool:

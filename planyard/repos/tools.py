@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, cast
 
-import re2
 import structlog
 from pathspec import GitIgnoreSpec
 from pydantic import BaseModel, ValidationError
@@ -18,6 +17,7 @@ from models.tools import READ_TOOLS, ListFiles, Outline, ProjectMetadata, ReadFi
 from planyard.errors import describe_faults
 from planyard.repos.outline import GRAMMARS, definitions, grammar_for
 from planyard.repos.overview import clip, collapse, project_metadata
+from planyard.repos.search import MATCH_CHARACTERS, BadQuery, search, shorten
 from planyard.repos.tree import Tree, Unreadable
 
 MAX_RESULT_BYTES = 30_000
@@ -26,7 +26,6 @@ LIST_ENTRIES = 200
 SEARCH_MATCHES = 50
 SEARCH_SECONDS = 10
 LINE_CHARACTERS = 1000
-_MATCH_CHARACTERS = 200
 _MOST_WILDCARDS = 6
 _MOST_EXCERPTS, _EXCERPT_LINES = 100, 40
 
@@ -57,7 +56,7 @@ class Workspace:
             with suppress(Unreadable):
                 lines = self.tree.lines(cited.path)[first - 1 : max(cited.end_line, 0)][:_EXCERPT_LINES]
                 if lines:
-                    text = storable("\n".join(_shorten(line, _MATCH_CHARACTERS) for line in lines))
+                    text = storable("\n".join(shorten(line, MATCH_CHARACTERS) for line in lines))
                     excerpts.append(
                         Excerpt(path=cited.path, start_line=first, end_line=first + len(lines) - 1, text=text)
                     )
@@ -72,7 +71,7 @@ class Workspace:
             return self._run(READ_TOOLS[name].model_validate(arguments), min(max_bytes, MAX_RESULT_BYTES))
         except ValidationError as error:
             problem = f"Bad arguments: {describe_faults(error.errors())}."
-        except ToolError as error:
+        except (ToolError, BadQuery) as error:
             problem = str(error)
         except Exception:
             log.exception("tool.failed", tool=name)
@@ -105,7 +104,7 @@ class Workspace:
         first, last = (max(call.start_line, 1), min(call.end_line, len(lines)) if call.end_line > 0 else len(lines))
         if first > last:
             raise ToolError(f"No such lines: {path} has lines 1-{len(lines)}.")
-        numbered = (f"{n}\t{_shorten(lines[n - 1], LINE_CHARACTERS)}" for n in range(first, last + 1))
+        numbered = (f"{n}\t{shorten(lines[n - 1], LINE_CHARACTERS)}" for n in range(first, last + 1))
         page, more = _page(numbered, 0, READ_LINES, max_bytes)
         last = first + len(page) - 1
         footer = [f"[More: start_line={last + 1}]"] if more else []
@@ -123,48 +122,27 @@ class Workspace:
         if grammar is None:
             languages = ", ".join(dict.fromkeys(grammar.name for grammar in GRAMMARS))
             raise ToolError(f"Outlines cover {languages}. Use read_file or search for {path}.")
-        entries = [
-            f"{'  ' * min(found.depth, 8)}{found.start_line}-{found.end_line}\t{found.signature}"
-            for found in definitions(grammar, lines)
-        ]
+        entries = map(str, definitions(grammar, lines))
         page, more = _page(entries, call.offset, READ_LINES, max_bytes)
         return ToolResult(_paged_text(page, more, call.offset, "No definitions."))
 
     def _search(self, call: Search, path: str, max_bytes: int) -> ToolResult:
-        expression, paths = _compile(call), self._files_under(path, call.pattern)
+        paths = self._files_under(path, call.pattern)
         if paths == [path]:
             self.tree.data(path)
         deadline = time.monotonic() + SEARCH_SECONDS
         spans: list[Span] = []
 
-        def matches() -> Iterator[str]:
-            for name in paths:
-                if time.monotonic() > deadline:
-                    return
-                for number, line in self._matching_lines(name, expression):
-                    spans.append((name, number, number))
-                    yield f"{name}:{number}: {line}"
+        def entries() -> Iterator[str]:
+            for name, number, line in search(self.tree, call, paths, deadline):
+                spans.append((name, number, number))
+                yield f"{name}:{number}: {line}"
 
-        page, more = _page(matches(), call.offset, SEARCH_MATCHES, max_bytes)
+        page, more = _page(entries(), call.offset, SEARCH_MATCHES, max_bytes)
         text = _paged_text(page, more, call.offset, "No matches.")
-        if not more and time.monotonic() > deadline:
+        if not more and call.mode != "ranked" and time.monotonic() > deadline:
             text += f"\n[Stopped after {SEARCH_SECONDS} s with files unsearched. Narrow it with path or pattern.]"
         return ToolResult(text, shown=spans[max(call.offset, 0) :][: len(page)])
-
-    def _matching_lines(self, path: str, expression: Any) -> Iterator[tuple[int, str]]:
-        try:
-            # The raw bytes only rule files out. Matches come from masked text, so a search cannot guess a key.
-            data = self.tree.data(path).removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-            lines = self.tree.lines(path) if expression.search(data) else []
-        except Unreadable:
-            return
-        for number, line in enumerate(lines, 1):
-            if found := expression.search(encoded := line.encode()):
-                start = max(0, len(encoded[: found.start()].decode(errors="ignore")) - _MATCH_CHARACTERS // 2)
-                yield (
-                    number,
-                    _shorten(line[start if len(line) > _MATCH_CHARACTERS else 0 :].strip(), _MATCH_CHARACTERS),
-                )
 
     def _files_under(self, path: str, pattern: str) -> list[str]:
         paths = self.tree.under(path)
@@ -183,19 +161,6 @@ class Workspace:
         return [name for name in paths if spec.match_file(name) or (inside and spec.match_file(name[inside:]))]
 
 
-def _compile(call: Search) -> Any:
-    if not call.query or "\n" in call.query:
-        raise ToolError("The query must be one line, and not empty.")
-    options = re2.Options()
-    options.log_errors = False
-    options.case_sensitive = call.query != call.query.lower()
-    source = call.query if call.regex else re2.escape(call.query)
-    try:
-        return re2.compile(f"(?m){source}".encode(), options)
-    except re2.error as error:
-        raise ToolError(f"The query is not a valid RE2 expression: {error}") from None
-
-
 def _page(entries: Iterable[str], offset: int, most: int, max_bytes: int) -> tuple[list[str], bool]:
     """At least one entry if there is any, so that paging always advances, and whether more follow."""
     page: list[str] = []
@@ -210,7 +175,3 @@ def _page(entries: Iterable[str], offset: int, most: int, max_bytes: int) -> tup
 def _paged_text(page: list[str], more: bool, offset: int, if_empty: str) -> str:
     footer = [f"[More: offset={max(offset, 0) + len(page)}]"] if more else []
     return storable("\n".join([*page, *footer])) or if_empty
-
-
-def _shorten(line: str, most: int) -> str:
-    return line if len(line) <= most else f"{line[:most]} [...]"

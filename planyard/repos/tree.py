@@ -3,12 +3,13 @@
 import posixpath
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import pygit2
+from cachetools import LRUCache, cached
 from pathspec import GitIgnoreSpec
 from pygit2.enums import FileMode
 
@@ -16,7 +17,7 @@ from models.conversation import PathKind
 from planyard.repos.secrets import is_secret_file, mask
 
 MAX_FILE_BYTES = 5 * 1024**2
-_CACHED_FILES = 400_000
+CACHED_FILES = 400_000
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _NOT_FILES = {
@@ -47,17 +48,14 @@ class Tree:
     ) -> None:
         self._repository, self.commit = repository, commit
         self._root, self._paths, self._exclude = root, paths, exclude
+        self.mirror = Path(repository.path)
+        # Trees with equal keys show the same files.
+        self.key = (self.mirror, commit, root, paths, exclude)
 
     @cached_property
     def files(self) -> dict[str, File]:
         """By path, in order. Secret files are here, so that a plan cannot claim to create one that exists."""
-        key = (self.commit, self._root, self._paths, self._exclude)
-        with _listings_lock:
-            listing = _listings.pop(key, None)
-            _listings[key] = listing = self._list() if listing is None else listing
-            while len(_listings) > 1 and sum(map(len, _listings.values())) > _CACHED_FILES:
-                _listings.popitem(last=False)
-        return listing
+        return _listing(self)
 
     def under(self, path: str = "") -> list[str]:
         """The files at or below `path`, without the secret ones."""
@@ -67,6 +65,12 @@ class Tree:
             for name, file in self.files.items()
             if not file.is_secret and (name.startswith(prefix) or name == path)
         ]
+
+    def visible_path(self, raw: bytes) -> str | None:
+        """A path from the top of the commit, as the model would be shown it, if it would be."""
+        whole, prefix = _printable(raw.decode(errors="backslashreplace")), self._root and f"{self._root}/"
+        path = whole.removeprefix(prefix)
+        return path if whole.startswith(prefix) and self._in_scope(path) and not is_secret_file(whole) else None
 
     def normalise(self, path: str) -> str:
         if path in self.files:
@@ -97,7 +101,7 @@ class Tree:
             raise Unreadable("is withheld, because such files hold secrets")
         if file.mode in _NOT_FILES:
             raise Unreadable(_NOT_FILES[FileMode(file.mode)])
-        if (size := self._repository.odb.read_header(file.id)[1]) > MAX_FILE_BYTES:
+        if (size := self.size(path)) > MAX_FILE_BYTES:
             raise Unreadable(f"is too large to read ({size:,} bytes)")
         data: bytes = self._repository.odb.read(file.id)[1]
         if b"\0" in data[:8000]:
@@ -106,9 +110,16 @@ class Tree:
             raise Unreadable("is stored in Git LFS, and cannot be read")
         return data
 
+    def size(self, path: str) -> int:
+        file = self.files[path]
+        return 0 if file.mode in _NOT_FILES else int(self._repository.odb.read_header(file.id)[1])
+
+    def text(self, path: str) -> str:
+        return mask(self.data(path).decode("utf-8-sig", errors="replace"))
+
     def lines(self, path: str) -> list[str]:
         """Masked, and numbered as git and editors number them."""
-        text = mask(self.data(path).decode("utf-8-sig", errors="replace"))
+        text = self.text(path)
         return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
     def _why_absent(self, path: str) -> str:
@@ -151,8 +162,9 @@ class Tree:
         }
 
 
-_listings: OrderedDict[tuple[object, ...], dict[str, File]] = OrderedDict()
-_listings_lock = threading.Lock()
+@cached(LRUCache(CACHED_FILES, getsizeof=len), key=lambda tree: tree.key, condition=threading.Condition())
+def _listing(tree: Tree) -> dict[str, File]:
+    return tree._list()
 
 
 def _walk(top: pygit2.Tree) -> Iterator[tuple[str, pygit2.Object]]:

@@ -72,7 +72,7 @@ def claim_run(session: Session, lease: UUID, appetite: Appetite) -> Claim | None
         .where(Repo.id == run.repo_id)
     ).one()
     entries = _transcript(session, run) if run.entry_count else []
-    request = "" if entries else run.request
+    request = "" if any(entry.kind == "opening" for entry in entries) else run.request
     return Claim(lease, run, repo, Setup.model_validate(setup), entries, request, now, probing)
 
 

@@ -50,4 +50,6 @@ def lift(session: Session, scopes: Sequence[str], probed_at: datetime, slots: in
 
 
 def by_scope(session: Session) -> dict[str, ProviderHold]:
-    return {hold.scope: hold for hold in session.scalars(select(ProviderHold))}
+    """For showing. A hold that nothing has probed for a while may be long out of date, so it is left out."""
+    recent = select(ProviderHold).where(ProviderHold.until > seconds_from_now(-_PROBE_SECONDS))
+    return {hold.scope: hold for hold in session.scalars(recent)}

@@ -20,8 +20,10 @@ from planyard.agent.transcript import Transcript
 from planyard.billing import budgets, ledger
 from planyard.billing.bounds import Quote
 from planyard.provider.send import SDK_VERSION
+from planyard.repos.anchors import anchors_of
 from planyard.repos.git import RepoError
-from planyard.repos.mirror import Mirrors, Pin
+from planyard.repos.likely import likely_files
+from planyard.repos.mirror import Pin
 from planyard.repos.overview import overview
 from planyard.repos.tools import Workspace
 from planyard.runs.admission import kept_for_others, pause_for_money, wait_for_money
@@ -45,8 +47,8 @@ class Prepared:
 class Preparation:
     """Slow work happens outside any transaction; one short one then commits its results."""
 
-    def __init__(self, runtime: Runtime, mirrors: Mirrors, claim: Claim, home: str) -> None:
-        self._runtime, self._mirrors, self._claim, self._home = runtime, mirrors, claim, home
+    def __init__(self, runtime: Runtime, claim: Claim, home: str) -> None:
+        self._runtime, self._mirrors, self._claim, self._home = runtime, runtime.mirrors, claim, home
         self._setup = claim.setup
         self._transcript = Transcript(claim.entries)
         self._opened: Prepared | None = None
@@ -56,10 +58,12 @@ class Preparation:
         try:
             self._pin = self._find_pin()
             self._workspace = Workspace(self._mirrors.tree(claim.repo, self._pin))
-            if not transcript.entries:
+            if not transcript.has("opening"):
                 if not self._workspace.tree.under():
                     raise RepoError(f"'{claim.repo.name}' has no files to read. Check its ref, paths and exclude.")
-                transcript.append(opening(self._setup, storable(overview(self._workspace.tree)), claim.request))
+                tree = self._workspace.tree
+                likely = storable(likely_files(tree, claim.request))
+                transcript.append(opening(self._setup, storable(overview(tree)), claim.request, likely))
         except RepoError as error:
             failed = error
             self._runtime.persist(lambda session: self._give_up_on_repo(session, failed))
@@ -95,6 +99,7 @@ class Preparation:
             return None
         if run.commit is None:
             run.commit, run.root, run.snapshot = (self._pin.commit, storable(self._pin.root), self._pin.snapshot)
+            run.files_url = self._pin.files_url
             run.pinned_by_home, run.stays_home = self._home, self._pin.snapshot
             events.record(session, run, "pinned", commit=run.commit, snapshot=run.snapshot)
         if ending:
@@ -155,17 +160,21 @@ class Preparation:
     def _end(self, session: Session, run: Run, ending: Ending) -> None:
         release(run, self._claim.lease)
         if ending.plan:
-            version = session.scalar(select(func.max(StoredPlan.version)).where(StoredPlan.run_id == run.id)) or 0
+            run.plan_version = (run.plan_version or 0) + 1
             excerpts = self._workspace.excerpts(ending.plan.evidence)
             session.add(
                 StoredPlan(
                     run_id=run.id,
-                    version=version + 1,
+                    version=run.plan_version,
+                    feedback=run.feedback,
+                    anchors=anchors_of(ending.plan, self._workspace.tree),
                     document=ending.plan.model_dump(),
                     faults=ending.faults,
                     excerpts=[excerpt.model_dump() for excerpt in excerpts],
                 )
             )
+        if ending.status != "failed":
+            run.feedback = None
         if ending.status == "refused":
             run.refusal_category = ending.refusal_category and storable(str(ending.refusal_category))
             metrics.count(session, "refusals", run.refusal_category or "none")

@@ -79,6 +79,8 @@ def _commit_turn(session: Session, run: Run, entry: Entry) -> None:
     run.turn_attempts = run.failures = run.crashes = 0
     run.tool_calls += sum(call.get("name") != SUBMIT_PLAN for call in blocks_of(entry, "tool_use"))
     run.advisor_calls += len(blocks_of(entry, "server_tool_use"))
+    if run.advisor_calls and run.first_advisor_turn is None:
+        run.first_advisor_turn = run.turns
 
 
 def _recover(session: Session, runtime: Runtime, claim: Claim, run: Run, failure: Failure) -> None:

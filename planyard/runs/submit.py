@@ -27,7 +27,7 @@ from planyard.billing.bounds import Quote
 from planyard.billing.budgets import round_up
 from planyard.errors import Conflict, Invalid
 from planyard.queue import wake_after_commit
-from planyard.repos.overview import OVERVIEW_BYTES
+from planyard.repos.overview import LIKELY_BYTES, OVERVIEW_BYTES
 from planyard.repos.registry import find_repo
 from planyard.runtime import Runtime
 
@@ -155,4 +155,4 @@ class Intake:
 def _freeze(profile_json: str) -> Frozen:
     setup = freeze(Profile.model_validate_json(profile_json))
     digest = hashlib.sha256(setup.model_dump_json().encode()).hexdigest()
-    return Frozen(setup, digest, input_ceiling(setup, Transcript()) + OVERVIEW_BYTES // 2)
+    return Frozen(setup, digest, input_ceiling(setup, Transcript()) + (OVERVIEW_BYTES + LIKELY_BYTES) // 2)

@@ -1,12 +1,14 @@
 """Upkeep. Each function makes one bounded pass and returns how much it did."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 import structlog
 from sqlalchemy import any_, delete, exists, func, select, update
 from sqlalchemy.orm import Session
 
-from models.tables import Event, Run, TranscriptEntry, Worker
+from models.runs import UNFINISHED
+from models.tables import Event, Repo, Run, TranscriptEntry, Worker
 from planyard.runs.admission import STARTED
 from planyard.runs.lifecycle import release, schedule, stop
 from planyard.runs.settle import write_off
@@ -63,6 +65,11 @@ def flag_homeless_runs(session: Session) -> int:
         reason = "Only the home that pinned its commit has it. Start a worker there, or cancel the run."
         schedule(session, run, "waiting", "home_away", reason)
     return len(runs)
+
+
+def sources_in_use(session: Session) -> Sequence[str]:
+    unfinished = exists().where(Run.repo_id == Repo.id, Run.status.in_(UNFINISHED))
+    return session.scalars(select(Repo.source).where(unfinished)).all()
 
 
 def expire_transcripts(session: Session, days: float, most: int = 200) -> int:

@@ -13,7 +13,6 @@ from planyard.db import OUTAGES
 from planyard.errors import PlanyardError
 from planyard.provider.send import Provider
 from planyard.repos.git import is_unwanted
-from planyard.repos.mirror import Mirrors
 from planyard.runs import holds
 from planyard.runs.claim import SUSPECT_CRASHES, Appetite, Claim, claim_run
 from planyard.runs.leases import Lease, Leases
@@ -30,7 +29,6 @@ class TurnDriver:
         self.runtime = runtime
         self.leases = Leases(runtime.settings)
         self.provider = Provider(runtime.settings)
-        self.mirrors = Mirrors(runtime.settings)
         self.draining = False
         # One suspect at a time, so that the next crash tells them apart.
         self._suspect = threading.Lock()
@@ -82,7 +80,7 @@ class TurnDriver:
         runtime = self.runtime
         if claim.probing:
             self.provider.reload_keys()
-        prepared = Preparation(runtime, self.mirrors, claim, self.leases.home).run()
+        prepared = Preparation(runtime, claim, self.leases.home).run()
         if prepared is None:
             return
 

@@ -35,8 +35,8 @@ def show_run(session: Session, settings: Settings, actor: Actor, run_id: UUID) -
     content: Json = {"request": None, "plan": None, "plan_faults": [], "excerpts": []}
     if actor.can("read_content"):
         content["request"] = run.request
-        latest = select(StoredPlan).where(StoredPlan.run_id == run.id).order_by(StoredPlan.version.desc()).limit(1)
-        if run.status in ("succeeded", "failed") and (plan := session.scalar(latest)):
+        if run.plan_version:
+            plan = session.get_one(StoredPlan, (run.id, run.plan_version))
             content.update(plan=plan.document, plan_faults=plan.faults, excerpts=plan.excerpts)
     return RunView(**_summaries(session, settings, actor, [run])[0], **content)
 

@@ -2,15 +2,12 @@
 
 import json
 import re
-from collections import Counter
 
 from planyard.simulator.catalogue import MODELS, Json
 from planyard.simulator.request import Request, blocks_in
 from planyard.simulator.script import Reply, call, consult, text, thinking
 
-_COMMON = {"add", "the", "and", "for", "with", "that", "this", "from", "should", "when", "into", "make", "support"}
 _SOURCE = re.compile(r"\.(py|[jt]sx?|go|rs|java|c|cc|cpp|h|cs|rb)$")
-_PERIPHERAL = re.compile(r"(^|/)(tests?|docs?|examples?)/")
 
 
 def plan_like_a_model(request: Request) -> Reply:
@@ -24,17 +21,8 @@ def plan_like_a_model(request: Request) -> Reply:
         return Reply([text(json.dumps(_plan(request, ticket[1])))])
     if not hurried and not request.open_advisor_call:
         if not called:
-            words = [word for word in re.findall(r"[a-z]{3,30}", ticket[1][:2000].lower()) if word not in _COMMON]
-            code = re.search(_SOURCE.pattern.replace("$", r"\b"), blocks_in(request.messages[0])[0]["text"])
-            scope = {"regex": True, "pattern": f"*{code[0]}" if code else ""}
-            searches = [call("search", query=rf"\b{word[:5]}", **scope) for word in list(dict.fromkeys(words))[:3]]
-            return _saying(
-                request,
-                "Looking for the code that the request touches.",
-                call("list_files"),
-                call("project_metadata"),
-                *searches,
-            )
+            looks = [call("list_files"), call("project_metadata"), call("search", query=ticket[1][:500], mode="ranked")]
+            return _saying(request, "Looking for the code that the request touches.", *looks)
         if "read_file" not in called and (paths := _likely_files(request)):
             reads = [
                 call("read_file", path=path, start_line=max(1, line - 20), end_line=line + 100) for path, line in paths
@@ -68,24 +56,18 @@ def _likely_files(request: Request) -> list[tuple[str, int]]:
     hits = [
         hit for result in _results(request, "search") for hit in re.findall(r"^(.+?):(\d+): ", result, re.MULTILINE)
     ]
-    counts, first_line = Counter(path for path, _ in hits), {path: int(line) for path, line in reversed(hits)}
-    listed = [
-        line
-        for result in _results(request, "list_files")
-        for line in result.split("\n")
-        if not line.endswith((")", "]"))
-    ]
-    ranked = sorted(
-        dict.fromkeys([*counts, *listed]),
-        key=lambda path: (not _SOURCE.search(path), bool(_PERIPHERAL.search(path)), -counts[path]),
-    )
-    return [(path, first_line.get(path, 1)) for path in ranked[:3]]
+    first_line = {path: int(line) for path, line in reversed(hits)}
+    listed = [line for result in _results(request, "list_files") for line in result.split("\n")]
+    paths = dict.fromkeys([*(path for path, _ in hits), *(line for line in listed if not line.endswith((")", "]")))])
+    return [(path, first_line.get(path, 1)) for path in sorted(paths, key=lambda path: not _SOURCE.search(path))[:3]]
 
 
 def _plan(request: Request, ticket: str) -> Json:
     headers = (re.match(r"(.+), lines (\d+)-(\d+) of \d+\n", result) for result in _results(request, "read_file"))
     read = {header[1]: (int(header[2]), int(header[3])) for header in headers if header}
     title = ticket.strip().split("\n")[0][:200]
+    said = "".join(block["text"] for block in request.blocks("text"))
+    feedback = [f"Feedback taken: {note[:200]}" for note in re.findall(r"<feedback>\n(.*)", said)]
     return {
         "summary": f"Simulated plan for: {title}",
         "size": "M" if len(read) > 1 else "S",
@@ -103,7 +85,7 @@ def _plan(request: Request, ticket: str) -> Json:
             }
             for path, (start, end) in read.items()
         ],
-        "decisions": ["Follow the conventions of the files that were read."],
+        "decisions": ["Follow the conventions of the files that were read.", *feedback],
         "risks": ["The simulator chose these files by matching words, without understanding them."],
         "tests": ["Cover the new behaviour and its failure path."],
         "questions": [],

@@ -39,8 +39,9 @@ def test_a_member_finds_no_trace_of_another_teams_runs_or_repositories(service):
     outsider = service.client("member", "web")
     for some_id in (run_id, batch_id):
         for method, path in routes(service, some_id):
-            if path.startswith(("/v1/runs/", "/v1/batches/")):
-                assert outsider.request(method, path, json={"budget_usd": 9}).status_code == 404, path
+            if path.startswith(("/v1/runs/", "/v1/batches/", "/v1/evaluations/")):
+                body = {"feedback": "More"} if path.endswith("revise") else {"budget_usd": 9}
+                assert outsider.request(method, path, json=body).status_code == 404, path
     assert outsider.get("/v1/runs", params={"team": "platform"}).json()["items"] == []
     assert outsider.get("/v1/repos").json()["items"] == []
     assert [team["name"] for team in outsider.get("/v1/teams").json()["items"]] == ["web"]
@@ -61,6 +62,8 @@ def test_a_viewer_reads_and_cannot_act(service):
         viewer.post("/v1/batches", json={"items": [RUN]}),
         viewer.post(f"/v1/runs/{run_id}/cancel"),
         viewer.post(f"/v1/runs/{run_id}/retry"),
+        viewer.post(f"/v1/runs/{run_id}/revise", json={"feedback": "More"}),
+        viewer.post("/v1/evaluations", json={"repo": "shop", "profiles": ["solo"]}),
         viewer.patch(f"/v1/runs/{run_id}", json={"budget_usd": 9}),
     ]
     assert {response.status_code for response in attempts} == {403}
@@ -72,6 +75,7 @@ def test_finance_sees_every_teams_money_and_no_text_or_source(service, project):
     assert finance.get(f"/v1/runs/{run['id']}/usage").json()["cost_usd"] == run["cost_usd"]
     assert finance.get("/v1/runs").json()["items"][0]["cost_usd"] == run["cost_usd"]
     assert finance.post("/v1/runs", json=RUN).status_code == 403
+    assert finance.post("/v1/repos/shop/locate", json={"request": "api"}).status_code == 403
     for method, path in routes(service, run["id"]):
         seen = finance.request(method, path).text
         assert not [leak for leak in ("CONFIDENTIAL", "app.py", "handler_", str(project)) if leak in seen], path

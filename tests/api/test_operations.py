@@ -97,20 +97,23 @@ def test_the_example_alerts_use_only_metrics_that_exist(service):
     assert not [name for name in used if f"# TYPE {name} " not in exposed]
 
 
-def test_no_request_that_the_schema_suggests_gets_a_server_error(service):
+def test_no_request_that_the_schema_suggests_gets_a_server_error(service, project):
     run_id = service.run()["id"]
     service.call("POST", "/v1/credentials", {"name": "shop", "secret": "s"})
     service.call("POST", "/v1/teams", {"name": "shop"})
     schema = schemathesis.openapi.from_dict(service.app.openapi())
     client = service.serve()
-    # The doctor would contact whatever addresses had been made up for repositories.
-    operations = [found.ok() for found in schema.get_all_operations() if found.ok().path != "/v1/doctor"]
-    for operation in sorted(operations, key=lambda operation: operation.method == "delete"):
+    operations = [found.ok() for found in schema.get_all_operations()]
+    # Readiness goes first: with no worker here, it would rightly answer 503 once runs had queued.
+    for operation in sorted(operations, key=lambda found: (found.path != "/readyz", found.method == "delete")):
         modes = (schemathesis.GenerationMode.POSITIVE, schemathesis.GenerationMode.NEGATIVE)
 
         @settings(max_examples=20, phases=[Phase.generate])
         @given(st.one_of(operation.as_strategy(generation_mode=mode) for mode in modes), st.booleans())
         def check(case, use_real_names):
+            # Some routes fetch, and must not be led to a made-up address.
+            if isinstance(case.body, dict) and isinstance(case.body.get("source"), str):
+                case.body["source"] = f"{project}/{case.body['source']}".replace("..", "")
             if use_real_names:
                 real = {"run_id": run_id, "name": "shop", "repo": "shop"}
                 case.path_parameters = {key: real.get(key, value) for key, value in case.path_parameters.items()}

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from planyard.simulator import Reply
+from tests.harness import PROJECT, git, make_repo, write_files
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_plan_exits_zero_only_with_a_plan(planyard, terminal, service):
     for arguments, says in (
         (["shop", "Refuse this"], "refused: "),
         (["shop", "x", "--ref", "nope"], "Unknown ref"),
-        (["shop", " "], "request is empty"),
+        (["shop", " "], "request: it is empty"),
         ([".", "x"], "registered names only"),
         (["shop", "x", "--simulate"], "real deployment"),
     ):
@@ -83,3 +84,27 @@ def test_doctor_exits_one_when_a_check_fails(planyard, service, closed_port):
     service.add_repo("gone", "/no/such/folder")
     assert "failed  repository gone" in planyard("doctor", code=1)
     assert "Cannot reach" in planyard("doctor", code=1, PLANYARD_URL=f"http://127.0.0.1:{closed_port}")
+
+
+def test_locate_answers_an_argument_or_each_line(planyard, terminal):
+    assert planyard("locate", "shop", "connect to the db", "--limit", "1") == "shop/db.py\n"
+    lines = '\ufeff{"request": "api handler"}\r\n\r\n{"request": "connect", "id": 2}'
+    answers = planyard("locate", "shop", "--json", stdin=lines).splitlines()
+    assert [json.loads(answer)["files"][0] for answer in answers] == ["shop/app.py", "shop/db.py"]
+    planyard("locate", "shop", stdin='{"request": "api"}\nnonsense', code=1)
+    assert "Line 2" in terminal.stderr
+
+
+@pytest.mark.usefixtures("working")
+def test_revise_export_stale_and_eval(planyard, service, tmp_path):
+    folder = make_repo(tmp_path / "moving", PROJECT)
+    service.add_repo("moving", folder)
+    run_id = service.finish(service.submit(repo="moving"))["id"]
+    assert "Version 2." in planyard("runs", "revise", run_id, "Per user")
+    assert json.loads(planyard("runs", "export", run_id, "--format", "json", "--version", "1"))["feedback"] == []
+    assert "unchanged" in planyard("runs", "stale", run_id)
+    write_files(folder, {"shop/app.py": "rewritten = True\n"})
+    git(folder, "commit", "-am", "Rewrite the api handlers")
+    assert "changed    shop/app.py" in planyard("runs", "stale", run_id, code=1)
+    table = planyard("eval", "moving", "--profiles", "solo, thrifty").splitlines()
+    assert [row.split()[:4] for row in table[1:]] == [["solo", "1", "1", "1.0"], ["thrifty", "1", "1", "1.0"]]

@@ -93,7 +93,12 @@ def test_no_tool_shows_a_secret_file_or_a_key(tools):
 
 def test_a_search_cannot_guess_at_a_secret(tools):
     run = tools({".env": f"X={BODY}", "conf.py": f"TOKEN = 'ghp_{BODY}'"})
-    assert run("search", query=BODY[:4]).text == run("search", query="ghp_Z.8", regex=True).text == "No matches."
+    assert run("search", query=BODY[:4]).text == run("search", query="ghp_Z.8", mode="regex").text == "No matches."
+
+
+def test_ranking_cannot_guess_at_a_secret_either(tools):
+    run = tools({".env": "X=hunter2hunter2", "conf.py": "DB = 'postgres://app:xyzzy@db'"})
+    assert run("search", query="hunter2hunter2 xyzzy", mode="ranked").text == "No matches."
 
 
 def test_nothing_secret_reaches_the_api_or_the_database(service, tmp_path):

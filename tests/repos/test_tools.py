@@ -83,9 +83,9 @@ def test_search_is_literal_and_ignores_case_unless_asked(tools):
     run = tools({"a.py": "Cache.get(x)\r\ncache_get\r\n", "b.md": "cache.get(\n"})
     assert run("search", query="cache.get(").text == "a.py:1: Cache.get(x)\nb.md:1: cache.get("
     assert run("search", query="Cache").shown == [("a.py", 1, 1)]
-    assert run("search", query="^cache.get$", regex=True).text == "a.py:2: cache_get"
+    assert run("search", query="^cache.get$", mode="regex").text == "a.py:2: cache_get"
     assert run("search", query="cache", pattern="*.md").text == "b.md:1: cache.get("
-    assert run("search", query="(", regex=True).is_error
+    assert run("search", query="(", mode="regex").is_error
 
 
 def test_only_the_matches_on_the_page_count_as_shown(tools):
@@ -143,8 +143,8 @@ def test_outline_lists_definitions_with_their_lines(polyglot, path):
 
 
 ANYTHING = st.text(st.characters(exclude_categories=())) | st.integers() | st.booleans() | st.none()
-FIELDS = st.sampled_from(["path", "pattern", "query", "regex", "offset", "start_line", "end_line"])
-PLAUSIBLE = st.sampled_from(["shop", "shop/app.py", "", "*", "[", "!", "\\", "a.py"])
+FIELDS = st.sampled_from(["path", "pattern", "query", "mode", "offset", "start_line", "end_line"])
+PLAUSIBLE = st.sampled_from(["shop", "shop/app.py", "", "*", "[", "!", "\\", "a.py", "regex", "ranked"])
 
 
 @given(st.sampled_from([*READ_TOOLS, "rm"]), st.dictionaries(FIELDS, ANYTHING | PLAUSIBLE))

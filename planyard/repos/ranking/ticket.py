@@ -1,0 +1,54 @@
+"""Reading a request for clues: weighted words, names from the code, and paths."""
+
+import re
+from collections import Counter
+
+from planyard.repos.ranking.terms import stems_in, words_in
+
+# Past this, a request is pasted logs.
+_READ_CHARACTERS, _MOST_TERMS = 20_000, 400
+_TITLE_CHARACTERS, _TITLE_WEIGHT = 300, 4
+_TEMPLATE_COMMENT = re.compile(r"<!--.{0,2000}?-->", re.DOTALL)
+_PLAIN_WORD = re.compile(r"[^\W\d_]+('\w+)?[.,:?]?")
+_COMPOUND = re.compile(rb"_|[a-z][A-Z]|[A-Z]{2}[a-z]")
+_USED_AS_CODE = re.compile(rb"\b(\w+)\(|[.`](\w+)")
+_DOTTED = re.compile(r"(?<![\w-])[\w-]++(?:[/\\.][\w-]++)+")
+
+
+def _damped(count: int) -> float:
+    """Saying a thing again adds less each time."""
+    return 3 * count / (count + 2)
+
+
+class Ticket:
+    def __init__(self, request: str) -> None:
+        text = _TEMPLATE_COMMENT.sub("", request[:_READ_CHARACTERS]).strip()
+        title = text.partition("\n")[0][:_TITLE_CHARACTERS]
+        data = text.encode()
+
+        # The title says what the ticket is about, and prose says more than a pasted example or log.
+        in_title, in_prose = set(stems_in(title)), Counter(stems_in(_prose(text)))
+        weights = {stem: 0.5 + _damped(in_prose[stem]) + _TITLE_WEIGHT * (stem in in_title) for stem in stems_in(text)}
+        self.stems = dict(sorted(weights.items(), key=lambda entry: -entry[1])[:_MOST_TERMS])
+
+        used = {name for found in _USED_AS_CODE.findall(data) for name in found}
+        counts, title_words = Counter(words_in(data)), set(words_in(title.encode()))
+        names = [word for word in counts if len(word) > 2 or word.isupper()]
+        code = {word for word in names if word in used or _COMPOUND.search(word)}
+        self.names = {word: _damped(counts[word]) for word in names if word in code}
+        # A plain word in the title may be a name too, but less surely.
+        self.title_names = {word: 1.0 if word in code else 0.4 for word in names if word in title_words}
+        self.references = list(dict.fromkeys(found.replace("\\", "/") for found in _DOTTED.findall(text)))
+        self.phrases = phrases_in(words_in(data.lower()))
+
+
+def phrases_in(words: list[bytes]) -> set[tuple[bytes, ...]]:
+    return set(zip(words, words[1:], words[2:], strict=False))
+
+
+def _prose(text: str) -> str:
+    def is_sentence(words: list[str]) -> bool:
+        return len(words) > 3 and sum(bool(_PLAIN_WORD.fullmatch(word)) for word in words) >= 0.6 * len(words)
+
+    outside_fences = re.split(r"(?m)^[ \t]*```.*$", text)[::2]
+    return "\n".join(line for part in outside_fences for line in part.split("\n") if is_sentence(line.split()))
