@@ -21,18 +21,18 @@ Scores = NDArray[np.float64]
 # Round figures on purpose: fitting them to one set of tickets makes them worse on others.
 WEIGHTS = {
     "definitions": 1.0,
-    "whole_file": 0.5,
+    "whole_file": 0.3,
     "name": 0.8,
     "folder": 0.2,
     "defines_title": 0.7,
     "defines_body": 0.5,
-    "path": 0.8,
+    "path": 1.0,
     "module": 0.2,
-    "phrases": 0.3,
-    "called": 0.3,
+    "phrases": 0.5,
+    "called": 0.4,
     "imports": 0.3,
     "tested": 0.3,
-    "siblings": 0.1,
+    "siblings": 0.15,
 }
 _K1 = 1.2
 _CHUNKS_READ, _LEADERS = 20, 3
@@ -113,6 +113,8 @@ class _Ranking:
         file_counts = np.add.reduceat(counts.astype(float), firsts) if len(firsts) else np.zeros(0)
         holders = np.bincount(which[firsts], minlength=len(stems))
         weights = np.array(list(stems.values())) * np.log(1 + (self._count - holders + 0.5) / (holders + 0.5))
+        # A subject recurs in the files that have it, while a stray word of English appears once here and there.
+        weights *= np.log1p(np.bincount(which, counts, len(stems)) / holders.clip(1))
 
         mean_file_length = max(1.0, index.file_lengths[self._paths.core].mean())
         file_norms = _K1 * (0.4 + 0.6 * index.file_lengths[files[firsts]] / mean_file_length)

@@ -6,7 +6,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain, count, pairwise
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,7 @@ def build_segment(files: Iterable[tuple[str, bytes, bool]]) -> Segment:
         text, line = b"\n" + text, 1
         for start, end, name in _chunks(text, is_source):
             words = words_in(text[start:end])
-            word_ids.fromlist(list(map(vocabulary.__getitem__, words)))
+            word_ids.fromlist([vocabulary[word] for word in words])
             if name:
                 defined.append(definition_term(name) << 32 | len(chunk_facts))
             chunk_facts.append((len(blobs), line, len(words)))
@@ -100,11 +100,14 @@ def build_segment(files: Iterable[tuple[str, bytes, bool]]) -> Segment:
 
     chunk_blobs, chunk_lines, lengths = np.array(chunk_facts, np.int64).reshape(-1, 3).T
     # Each distinct word is split and stemmed once; arrays then spread its terms over its occurrences.
-    pieces = list(map(pieces_of, vocabulary))
-    distinct = set(chain.from_iterable(pieces))
+    pieces, piece_counts = list[bytes](), []
+    for found in map(pieces_of, vocabulary):
+        pieces += found
+        piece_counts.append(len(found))
+    distinct = set(pieces)
     term_of = dict(zip(distinct, map(term, stems_of(distinct)), strict=True))
-    sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
-    flat = np.fromiter(map(term_of.__getitem__, chain.from_iterable(pieces)), np.uint64)
+    sizes = np.array(piece_counts, np.int64)
+    flat = np.fromiter(map(term_of.__getitem__, pieces), np.uint64)
     ids = np.frombuffer(word_ids, np.uintc)
     chunk_of_word = np.repeat(np.arange(len(lengths), dtype=np.uint64), lengths)
     keys = flat[ranges((np.cumsum(sizes) - sizes)[ids], sizes[ids])] << np.uint64(32) | np.repeat(

@@ -27,17 +27,19 @@ def pieces_of(word: bytes) -> list[bytes]:
     """`parseHTTPDates` gives `parse`, `http` and `dates`, and itself, so that the exact name counts for more."""
     if len(word) > _LONGEST_WORD:
         return []
-    pieces = b" ".join(_PARTS.findall(word)).lower().split()
-    whole = word.lower().replace(b"_", b"")
-    if pieces != [whole] and not word.isdigit():
+    lower = word.lower()
+    whole = lower.replace(b"_", b"")
+    # Most words need no pattern.
+    pieces = lower.split(b"_") if word == lower and whole.isalpha() else b" ".join(_PARTS.findall(word)).lower().split()
+    if whole not in pieces and not word.isdigit():
         pieces.append(whole)
     return [piece for piece in pieces if len(piece) > 1 and piece not in _STOP_WORDS]
 
 
 def stems_of(pieces: Iterable[bytes]) -> list[bytes]:
     # A stemmer is cheap to make, and is not safe to share between threads.
-    stemmer = Stemmer.Stemmer("english", 0)
-    return [stemmer.stemWord(piece) if piece.isascii() else piece for piece in pieces]
+    stems: list[bytes] = Stemmer.Stemmer("english", 0).stemWords(pieces)
+    return stems
 
 
 def stems_in(text: str) -> list[bytes]:
