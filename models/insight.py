@@ -6,9 +6,10 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field
 
+from models.batches import BatchView
 from models.fields import Budget, Input, Label, Money, Name
 from models.profile import Effort
-from models.runs import BatchView, Request
+from models.runs import Request
 
 
 class LocateQuery(Input):

@@ -12,11 +12,12 @@ from models.plan import Excerpt, Plan
 from models.profile import Effort
 
 MAX_REQUEST_BYTES = 256 * 1024
-MAX_BATCH_ITEMS = 50_000
 
 Status = Literal["queued", "running", "waiting", "paused", "succeeded", "refused", "failed", "cancelled"]
 ACTIVE: tuple[Status, ...] = ("queued", "running", "waiting")
 UNFINISHED: tuple[Status, ...] = (*ACTIVE, "paused")
+
+Lane = Literal["live", "economy"]
 
 Outcome = Literal[
     "open",  # sent, or about to be
@@ -78,6 +79,7 @@ class RunSummary(Spend):
     team: str
     requested_by: str
     batch_id: UUID | None
+    lane: Lane
     profile: str
     model: str
     ticket: Ticket | None
@@ -144,6 +146,7 @@ class UsageItem(Tokens):
     bound_usd: Money | None = Field(None, description="For an unknown attempt: the most it can have cost")
     rates: dict[str, str] | None = Field(None, description="USD per million of each count")
     unpriced: bool = False
+    lane: Lane
     outcome: Outcome
 
 
@@ -178,19 +181,3 @@ class EventView(BaseModel):
     seq: int
     type: str
     data: Json
-
-
-class NewBatch(Input):
-    items: Annotated[list[NewRun], Field(min_length=1, max_length=MAX_BATCH_ITEMS)]
-    budget_usd: Budget | None = None
-    lane: Literal["live"] = "live"
-
-
-class BatchView(Spend):
-    id: UUID
-    team: str
-    counts: dict[Status, int]
-    reason: str | None = Field(description="Why its runs are held back, if they all are")
-    reason_code: str | None
-    simulated: bool
-    created_at: datetime

@@ -2,13 +2,15 @@
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 from uuid import UUID
 
-from sqlalchemy import URL, ColumnElement, Engine, Select, create_engine, func, literal, make_url, tuple_
+import psycopg
+from psycopg.sql import SQL, Identifier
+from sqlalchemy import URL, ColumnElement, Engine, FromClause, Select, create_engine, func, literal, make_url, tuple_
 from sqlalchemy.exc import ArgumentError, IntegrityError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
@@ -17,7 +19,7 @@ from planyard.errors import Conflict, Invalid
 from planyard.settings import Settings
 
 # Errors that say nothing against the work itself, so that trying again can help.
-OUTAGES = (OperationalError, InterfaceError, PoolTimeout)
+OUTAGES = (OperationalError, InterfaceError, PoolTimeout, psycopg.OperationalError)
 
 _CONNECT = {
     "connect_timeout": 5,
@@ -57,6 +59,20 @@ def connect(url: URL, connections: int = 10) -> Engine:
 def seconds_from_now(seconds: float) -> ColumnElement[datetime]:
     """By the database's clock, the only one that all processes share."""
     return func.now() + timedelta(seconds=seconds)
+
+
+def copy_rows(session: Session, table: FromClause, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert with COPY, which is several times as fast as INSERT for thousands of rows."""
+    if not rows:
+        return
+    names, driver = list(rows[0]), session.connection().connection.driver_connection
+    assert isinstance(driver, psycopg.Connection)
+    statement = SQL("COPY {} ({}) FROM STDIN").format(
+        Identifier(table.description), SQL(", ").join(map(Identifier, names))
+    )
+    with driver.cursor() as cursor, cursor.copy(statement) as copy:
+        for row in rows:
+            copy.write_row([json.dumps(value) if isinstance(value := row[name], dict) else value for name in names])
 
 
 @contextmanager

@@ -46,3 +46,19 @@ def describe_faults(faults: Iterable[Mapping[str, Any]], most: int = 20) -> str:
         described.append(f"{place}: {message}" if place else message)
     more = [f"and {len(described) - most} more"] if len(described) > most else []
     return "; ".join(described[:most] + more)
+
+
+def describe_rows(faults: Iterable[tuple[int, str]], noun: str = "Row") -> str:
+    """A line per fault, with every row that has it. Runs of rows are written as ranges."""
+    spans_of: dict[str, list[list[int]]] = {}
+    for row, fault in sorted(set(faults)):
+        spans = spans_of.setdefault(fault.rstrip("."), [])
+        if spans and spans[-1][1] == row - 1:
+            spans[-1][1] = row
+        else:
+            spans.append([row, row])
+    lines = []
+    for fault, spans in spans_of.items():
+        rows = ", ".join(f"{first}" if first == last else f"{first}-{last}" for first, last in spans)
+        lines.append(f"{noun}{'' if rows.isdigit() else 's'} {rows}: {fault}.")
+    return "\n".join(lines)

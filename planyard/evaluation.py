@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice, product
 from statistics import fmean, median
-from uuid import UUID
+from uuid import UUID, uuid4
 
-from sqlalchemy import and_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from models.batches import BatchOptions
 from models.insight import Evaluation, NewEvaluation, VariantScore
 from models.runs import NewRun
 from models.tables import EvaluationCase, Run, StoredPlan
-from planyard import batches
 from planyard.access.actors import Actor
+from planyard.batches.submit import store_batch
+from planyard.batches.views import LATEST_PLAN, show_batch
 from planyard.errors import Invalid, NotFound
 from planyard.repos.registry import find_repo
 from planyard.runs.submit import Intake
@@ -34,8 +36,9 @@ def start_evaluation(runtime: Runtime, actor: Actor, new: NewEvaluation) -> UUID
     if not changes:
         raise Invalid(f"'{repo.name}' has no recent commit that describes a change to 20 source files or fewer.")
     variants = list(product(dict.fromkeys(new.profiles), dict.fromkeys(new.efforts) or [None]))
+    options, batch_id = BatchOptions(budget_usd=new.budget_usd), uuid4()
     with runtime.transaction() as session:
-        intake, rows, cases = Intake(session, runtime, actor, new.budget_usd), [], []
+        intake, rows, cases = Intake(session, runtime, actor, options), [], []
         # Commit by commit, so that a budget that runs out still leaves like to compare with like.
         for change, (profile, effort) in product(changes, variants):
             run = NewRun(repo=repo.name, request=change.message, ref=change.parent, profile=profile, effort=effort)
@@ -44,7 +47,7 @@ def start_evaluation(runtime: Runtime, actor: Actor, new: NewEvaluation) -> UUID
             cases.append(
                 EvaluationCase(run_id=rows[-1]["id"], commit=change.commit, variant=variant, files=change.files)
             )
-        batch_id = batches.store_batch(session, intake, actor, new.budget_usd, rows)
+        store_batch(session, intake, actor, options, rows, batch_id, {})
         session.add_all(cases)
     return batch_id
 
@@ -58,11 +61,11 @@ class _Result:
 
 
 def show_evaluation(session: Session, settings: Settings, actor: Actor, batch_id: UUID) -> Evaluation:
-    batch = batches.show_batch(session, settings, actor, batch_id)
+    batch = show_batch(session, settings, actor, batch_id)
     rows = session.execute(
         select(EvaluationCase, Run, StoredPlan.document)
         .join(Run, Run.id == EvaluationCase.run_id)
-        .outerjoin(StoredPlan, and_(StoredPlan.run_id == Run.id, StoredPlan.version == Run.plan_version))
+        .outerjoin(StoredPlan, LATEST_PLAN)
         .where(Run.batch_id == batch_id)
         .order_by(Run.created_at)
     ).all()

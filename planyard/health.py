@@ -20,6 +20,7 @@ from planyard.db import OUTAGES
 from planyard.queue import connect_redis
 from planyard.runs import holds
 from planyard.runs.admission import STARTED
+from planyard.runs.leases import is_alive
 from planyard.runtime import Runtime
 from planyard.settings import Settings
 
@@ -36,9 +37,10 @@ class QueueState:
 
 
 def queue_state(session: Session, settings: Settings) -> QueueState:
-    is_alive = Worker.heartbeat_at > func.now() - timedelta(seconds=settings.lease_seconds)
     workers, slots, in_flight = session.execute(
-        select(func.count(), func.sum(Worker.slots), func.sum(func.cardinality(Worker.leases))).where(is_alive)
+        select(func.count(), func.sum(Worker.slots), func.sum(func.cardinality(Worker.leases))).where(
+            is_alive(settings.lease_seconds)
+        )
     ).one()
     due, age = 0, timedelta(0)
     for partition in (STARTED, Run.started_at.is_(None)):

@@ -17,7 +17,7 @@ _FENCE = re.compile(r"\s*```+\s*([\w+#-]*)\s*")
 
 
 def render_plan(document: PlanDocument) -> str:
-    return "\n\n".join([f"# {_line(document.title or 'Plan')}", *_blocks(document)]) + "\n"
+    return "\n\n".join([f"# {line(document.title or 'Plan')}", *_blocks(document)]) + "\n"
 
 
 def render_prompt(document: PlanDocument) -> str:
@@ -38,14 +38,14 @@ def _blocks(document: PlanDocument) -> Iterator[str]:
     plan = document.plan
     if document.simulated:
         yield "> Simulated: a script wrote this plan, not a model."
-    where = "a snapshot of uncommitted files" if document.snapshot else _code(document.commit[:12])
+    where = "a snapshot of uncommitted files" if document.snapshot else code(document.commit[:12])
     version = f"Version {document.version}. " if document.version > 1 else ""
-    yield f"{version}Size {plan.size}, for {_code(document.repo)} at {where}."
+    yield f"{version}Size {plan.size}, for {code(document.repo)} at {where}."
     yield from _section("This plan failed its check", (_item("-", fault) for fault in document.faults))
     yield _text(plan.summary)
     yield from _section("Questions", (_item("-", question) for question in plan.questions))
     yield from _section(
-        "Files", (f"- **{change.action}** {_code(change.path)}: {_line(change.why)}" for change in plan.files)
+        "Files", (f"- **{change.action}** {code(change.path)}: {line(change.why)}" for change in plan.files)
     )
     yield from _section("Steps", _steps(plan), "\n\n")
     for title, notes in (("Decisions", plan.decisions), ("Risks", plan.risks), ("Tests", plan.tests)):
@@ -60,15 +60,15 @@ def _section(title: str, items: Iterable[str], separator: str = "\n") -> Iterato
 
 def _steps(plan: Plan) -> Iterator[str]:
     for number, step in enumerate(plan.steps, 1):
-        files = f"\n\nFiles: {', '.join(map(_code, step.files))}" if step.files else ""
-        yield f"### {number}. {_line(step.title)}\n\n{_text(step.detail)}{files}"
+        files = f"\n\nFiles: {', '.join(map(code, step.files))}" if step.files else ""
+        yield f"### {number}. {line(step.title)}\n\n{_text(step.detail)}{files}"
 
 
 def _evidence(document: PlanDocument) -> Iterator[str]:
     for cited in document.plan.evidence:
-        place = _code(f"{cited.path}:{cited.start_line}-{cited.end_line}")
+        place = code(f"{cited.path}:{cited.start_line}-{cited.end_line}")
         url = citation_url(document, cited)
-        yield f"{f'[{place}]({url})' if url else place}: {_line(cited.note)}"
+        yield f"{f'[{place}]({url})' if url else place}: {line(cited.note)}"
         for excerpt in document.excerpts:
             if (excerpt.path, excerpt.start_line) == (cited.path, cited.start_line):
                 lines = printable(excerpt.text).split("\n")[: cited.end_line - cited.start_line + 1]
@@ -94,33 +94,33 @@ def _text(text: str) -> str:
     """Several lines, keeping any fenced code."""
     rendered: list[str] = []
     lines = iter(printable(text).strip().split("\n"))
-    for line in lines:
-        if fence := _FENCE.fullmatch(line):
-            code = list(takewhile(lambda inner: not _FENCE.fullmatch(inner), lines))
-            rendered += ["", _fenced(code, fence[1]), ""]
+    for raw in lines:
+        if fence := _FENCE.fullmatch(raw):
+            block = list(takewhile(lambda inner: not _FENCE.fullmatch(inner), lines))
+            rendered += ["", _fenced(block, fence[1]), ""]
         else:
-            rendered.append(_BLOCK_START.sub(r"\1\\", _line(line)))
+            rendered.append(_BLOCK_START.sub(r"\1\\", line(raw)))
     return "\n".join(rendered).strip()
 
 
-def _line(text: str) -> str:
+def line(text: str) -> str:
     text, position, parts = " ".join(printable(text).split()), 0, []
     for span in _CODE_SPAN.finditer(text):
-        parts += [_MARKUP.sub(r"\\\g<0>", text[position : span.start()]), _code(span[2])]
+        parts += [_MARKUP.sub(r"\\\g<0>", text[position : span.start()]), code(span[2])]
         position = span.end()
     return "".join([*parts, _MARKUP.sub(r"\\\g<0>", text[position:])])
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     text = " ".join(printable(text).split()) or " "
     ticks = _ticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
 def _fenced(lines: list[str], language: str) -> str:
-    code = "\n".join(lines)
-    ticks = _ticks(code, 3)
-    return f"{ticks}{language if language.isalnum() else ''}\n{code}\n{ticks}"
+    block = "\n".join(lines)
+    ticks = _ticks(block, 3)
+    return f"{ticks}{language if language.isalnum() else ''}\n{block}\n{ticks}"
 
 
 def _ticks(text: str, least: int) -> str:

@@ -19,6 +19,7 @@ from api.app import create_app
 from models.admin import NewKey
 from planyard.access.keys import issue_key
 from planyard.home import Home
+from planyard.runs.economy import pass_deadlines
 from planyard.runs.turn import TurnDriver
 from planyard.runtime import Runtime
 from planyard.settings import Settings
@@ -184,6 +185,22 @@ class Service:
             return run["status"] not in ("queued", "running", "waiting") and run
 
         return wait_for(ended)
+
+    def drain(self, check=True):
+        """Do a worker's duties until nothing is left to do."""
+
+        def idle():
+            with self.runtime.transaction() as session:
+                pass_deadlines(session)
+            while self.driver.take_turn():
+                pass
+            self.driver.economy.send_due()
+            self.driver.economy.check_due()
+            return not self.sql("SELECT 1 FROM runs WHERE due_at IS NOT NULL OR lease IS NOT NULL LIMIT 1")
+
+        wait_for(idle, 60)
+        if check:
+            self.check_books()
 
     def run(self, *script, **fields):
         """Plan with these responses, and then the simulator's own. Checks the books as well."""

@@ -13,6 +13,7 @@ from planyard.db import OUTAGES
 from planyard.repos.eviction import evict
 from planyard.runs import sweep
 from planyard.runs.claim import count_due
+from planyard.runs.economy import pass_deadlines
 from planyard.runs.turn import TurnDriver
 
 log = structlog.get_logger()
@@ -31,6 +32,8 @@ class Duties:
             (self.heartbeat, beat),
             (self.dispatch, 0.25),
             (self.rescue, 1),
+            (self.send_economy, min(1, self._runtime.settings.retry_seconds * 10)),
+            (self.check_economy, min(1, self._runtime.settings.retry_seconds * 10)),
             (self.flush_metrics, 2),
             (self.expire_transcripts, 60),
             (self.evict_mirrors, 300),
@@ -67,8 +70,19 @@ class Duties:
                     return
                 if not sweep.expire_lease(session, lease_seconds):
                     sweep.forget_dead_workers(session, lease_seconds)
+                    sweep.forget_prefixes(session)
                     sweep.flag_homeless_runs(session)
                     return
+
+    def send_economy(self) -> None:
+        with self._runtime.transaction() as session:
+            pass_deadlines(session)
+        while not self._driver.draining and self._driver.economy.send_due():
+            pass
+
+    def check_economy(self) -> None:
+        while not self._stopping.is_set() and self._driver.economy.check_due():
+            pass
 
     def flush_metrics(self) -> None:
         with self._runtime.transaction() as session:

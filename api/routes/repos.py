@@ -1,13 +1,17 @@
 """Repositories and git credentials."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 
 from api.dependencies import Caller, Paging, Service
+from api.downloads import FILE_BODY, Upload
 from models.admin import CredentialChange, CredentialView, NewCredential, NewRepo, RepoChange, RepoView
+from models.batches import FileOptions, RepoImport
 from models.fields import Line, Name, Page
 from models.insight import Located, LocateQuery
 from planyard.locate import locate
-from planyard.repos import credentials, registry
+from planyard.repos import bulk, credentials, registry
 
 router = APIRouter(prefix="/v1", tags=["repositories"])
 
@@ -16,6 +20,13 @@ router = APIRouter(prefix="/v1", tags=["repositories"])
 def add_repo(new: NewRepo, runtime: Service, actor: Caller) -> RepoView:
     with runtime.transaction() as session:
         return registry.add_repo(session, actor, new)
+
+
+@router.post("/repos/import", openapi_extra=FILE_BODY)
+def import_repos(options: Annotated[FileOptions, Query()], file: Upload, runtime: Service, actor: Caller) -> RepoImport:
+    """Register the repositories in a file, all or none."""
+    with runtime.transaction() as session:
+        return bulk.import_repos(session, actor, file, options)
 
 
 @router.get("/repos")

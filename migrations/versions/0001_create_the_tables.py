@@ -39,6 +39,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("installation_pkey")),
     )
     op.create_table(
+        "prefixes",
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("is_cached", sa.Boolean(), nullable=False),
+        sa.Column("until", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("sha256", name=op.f("prefixes_pkey")),
+    )
+    op.create_table(
         "provider_holds",
         sa.Column("scope", sa.Text(), nullable=False),
         sa.Column("code", sa.Text(), nullable=False),
@@ -93,6 +100,9 @@ def upgrade() -> None:
         "batches",
         sa.Column("id", sa.Uuid(), nullable=False),
         sa.Column("team_id", sa.Uuid(), nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("deadline", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("skipped", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column("admit_after", sa.DateTime(timezone=True), nullable=True),
         sa.Column("budget_usd", sa.Numeric(), nullable=True),
@@ -102,6 +112,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["team_id"], ["teams.id"], name=op.f("batches_team_id_fkey")),
         sa.PrimaryKeyConstraint("id", name=op.f("batches_pkey")),
     )
+    op.create_index(op.f("batches_deadline_idx"), "batches", ["deadline"], unique=False)
     op.create_table(
         "idempotency_keys",
         sa.Column("team_id", sa.Uuid(), nullable=False),
@@ -144,6 +155,33 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("team_id", "month", name=op.f("team_months_pkey")),
     )
     op.create_table(
+        "batch_pins",
+        sa.Column("batch_id", sa.Uuid(), nullable=False),
+        sa.Column("repo_id", sa.Uuid(), nullable=False),
+        sa.Column("ref", sa.Text(), nullable=False),
+        sa.Column("pin", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("home", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name=op.f("batch_pins_batch_id_fkey")),
+        sa.ForeignKeyConstraint(["repo_id"], ["repos.id"], name=op.f("batch_pins_repo_id_fkey")),
+        sa.PrimaryKeyConstraint("batch_id", "repo_id", "ref", name=op.f("batch_pins_pkey")),
+    )
+    op.create_table(
+        "provider_batches",
+        sa.Column("id", sa.Uuid(), nullable=False),
+        sa.Column("batch_id", sa.Uuid(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("remote_id", sa.Text(), nullable=True),
+        sa.Column("ruled_out", postgresql.ARRAY(sa.Text()), nullable=False),
+        sa.Column("cancelled", sa.Boolean(), nullable=False),
+        sa.Column("lease", sa.Uuid(), nullable=True),
+        sa.Column("check_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name=op.f("provider_batches_batch_id_fkey")),
+        sa.PrimaryKeyConstraint("id", name=op.f("provider_batches_pkey")),
+        sa.UniqueConstraint("remote_id", name=op.f("provider_batches_remote_id_key")),
+    )
+    op.create_index(op.f("provider_batches_check_at_idx"), "provider_batches", ["check_at"], unique=False)
+    op.create_table(
         "repo_teams",
         sa.Column("repo_id", sa.Uuid(), nullable=False),
         sa.Column("team_id", sa.Uuid(), nullable=False),
@@ -159,6 +197,8 @@ def upgrade() -> None:
         sa.Column("requested_by", sa.Text(), nullable=False),
         sa.Column("batch_id", sa.Uuid(), nullable=True),
         sa.Column("repo_id", sa.Uuid(), nullable=False),
+        sa.Column("priority", sa.Integer(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=True),
         sa.Column("title", sa.Text(), nullable=False),
         sa.Column("request", sa.Text(), nullable=False),
         sa.Column("feedback", sa.Text(), nullable=True),
@@ -230,6 +270,13 @@ def upgrade() -> None:
     )
     op.create_index(op.f("runs_created_at_id_idx"), "runs", ["created_at", "id"], unique=False)
     op.create_index(
+        op.f("runs_fingerprint_idx"),
+        "runs",
+        ["fingerprint"],
+        unique=False,
+        postgresql_where=sa.text("fingerprint IS NOT NULL"),
+    )
+    op.create_index(
         op.f("runs_finished_at_idx"),
         "runs",
         ["finished_at"],
@@ -237,12 +284,16 @@ def upgrade() -> None:
         postgresql_where=sa.text("NOT transcript_expired"),
     )
     op.create_index(
-        op.f("runs_leased_at_idx"), "runs", ["leased_at"], unique=False, postgresql_where=sa.text("lease IS NOT NULL")
+        op.f("runs_leased_at_idx"),
+        "runs",
+        ["leased_at"],
+        unique=False,
+        postgresql_where=sa.text("leased_at IS NOT NULL"),
     )
     op.create_index(
         "runs_new_idx",
         "runs",
-        ["team_id", sa.literal_column("(batch_id IS NOT NULL)"), "due_at"],
+        ["team_id", "priority", "due_at"],
         unique=False,
         postgresql_where=sa.text("due_at IS NOT NULL AND started_at IS NULL"),
     )
@@ -257,7 +308,7 @@ def upgrade() -> None:
     op.create_index(
         "runs_started_idx",
         "runs",
-        ["due_at"],
+        ["priority", "due_at"],
         unique=False,
         postgresql_where=sa.text("status IN ('queued', 'running', 'waiting') AND started_at IS NOT NULL"),
     )
@@ -273,11 +324,15 @@ def upgrade() -> None:
         sa.Column("max_tokens", sa.Integer(), nullable=False),
         sa.Column("sdk_version", sa.Text(), nullable=False),
         sa.Column("sent_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("entry_count", sa.Integer(), nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("provider_batch_id", sa.Uuid(), nullable=True),
         sa.Column("bound_usd", sa.Numeric(), nullable=False),
         sa.Column("outcome", sa.Text(), nullable=False),
         sa.Column("settled_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("unknown_usd", sa.Numeric(), server_default="0", nullable=False),
         sa.Column("estimate_usd", sa.Numeric(), nullable=True),
+        sa.Column("live_cost_usd", sa.Numeric(), nullable=True),
         sa.Column("request_id", sa.Text(), nullable=True),
         sa.Column("stop_reason", sa.Text(), nullable=True),
         sa.Column("input_transformations", sa.JSON(none_as_null=True), nullable=True),
@@ -287,9 +342,19 @@ def upgrade() -> None:
         sa.CheckConstraint(
             "outcome IN ('open', 'useful', 'wasted', 'unknown', 'rejected')", name=op.f("attempts_known_outcome")
         ),
+        sa.ForeignKeyConstraint(
+            ["provider_batch_id"], ["provider_batches.id"], name=op.f("attempts_provider_batch_id_fkey")
+        ),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("attempts_run_id_fkey")),
         sa.ForeignKeyConstraint(["team_id"], ["teams.id"], name=op.f("attempts_team_id_fkey")),
         sa.PrimaryKeyConstraint("id", name=op.f("attempts_pkey")),
+    )
+    op.create_index(
+        op.f("attempts_provider_batch_id_sent_at_idx"),
+        "attempts",
+        ["provider_batch_id", "sent_at"],
+        unique=False,
+        postgresql_where=sa.text("outcome = 'open' AND lane = 'economy'"),
     )
     op.create_index(op.f("attempts_run_id_turn_number_idx"), "attempts", ["run_id", "turn", "number"], unique=True)
     op.create_table(
@@ -369,6 +434,11 @@ def downgrade() -> None:
     op.drop_table("events")
     op.drop_table("evaluation_cases")
     op.drop_index(op.f("attempts_run_id_turn_number_idx"), table_name="attempts")
+    op.drop_index(
+        op.f("attempts_provider_batch_id_sent_at_idx"),
+        table_name="attempts",
+        postgresql_where=sa.text("outcome = 'open' AND lane = 'economy'"),
+    )
     op.drop_table("attempts")
     op.drop_index(op.f("runs_team_id_created_at_id_idx"), table_name="runs")
     op.drop_index(
@@ -383,16 +453,21 @@ def downgrade() -> None:
     op.drop_index(
         "runs_new_idx", table_name="runs", postgresql_where=sa.text("due_at IS NOT NULL AND started_at IS NULL")
     )
-    op.drop_index(op.f("runs_leased_at_idx"), table_name="runs", postgresql_where=sa.text("lease IS NOT NULL"))
+    op.drop_index(op.f("runs_leased_at_idx"), table_name="runs", postgresql_where=sa.text("leased_at IS NOT NULL"))
     op.drop_index(op.f("runs_finished_at_idx"), table_name="runs", postgresql_where=sa.text("NOT transcript_expired"))
+    op.drop_index(op.f("runs_fingerprint_idx"), table_name="runs", postgresql_where=sa.text("fingerprint IS NOT NULL"))
     op.drop_index(op.f("runs_created_at_id_idx"), table_name="runs")
     op.drop_index(op.f("runs_batch_id_status_idx"), table_name="runs", postgresql_where=sa.text("batch_id IS NOT NULL"))
     op.drop_table("runs")
     op.drop_table("repo_teams")
+    op.drop_index(op.f("provider_batches_check_at_idx"), table_name="provider_batches")
+    op.drop_table("provider_batches")
+    op.drop_table("batch_pins")
     op.drop_table("team_months")
     op.drop_index(op.f("repos_name_idx"), table_name="repos", postgresql_where=sa.text("removed_at IS NULL"))
     op.drop_table("repos")
     op.drop_table("idempotency_keys")
+    op.drop_index(op.f("batches_deadline_idx"), table_name="batches")
     op.drop_table("batches")
     op.drop_table("api_keys")
     op.drop_table("workers")
@@ -400,6 +475,7 @@ def downgrade() -> None:
     op.drop_table("teams")
     op.drop_table("setups")
     op.drop_table("provider_holds")
+    op.drop_table("prefixes")
     op.drop_table("installation")
     op.drop_table("credentials")
     op.drop_table("counters")

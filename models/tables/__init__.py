@@ -2,11 +2,15 @@
 
 from models.tables.access import ApiKey, Team
 from models.tables.base import Base, Purse, SharedPurse
-from models.tables.billing import Attempt, LedgerRow, TeamMonth
-from models.tables.fleet import Counter, Installation, ProviderHold, Worker
+from models.tables.billing import Attempt, LedgerRow, ProviderBatch, TeamMonth
+from models.tables.fleet import Counter, Installation, Prefix, ProviderHold, Worker
 from models.tables.repos import Credential, Repo, repo_teams
 from models.tables.runs import (
+    ECONOMY,
+    LIVE_BATCH,
+    SINGLE,
     Batch,
+    BatchPin,
     EvaluationCase,
     Event,
     FrozenSetup,
@@ -17,10 +21,14 @@ from models.tables.runs import (
 )
 
 __all__ = [
+    "ECONOMY",
+    "LIVE_BATCH",
+    "SINGLE",
     "ApiKey",
     "Attempt",
     "Base",
     "Batch",
+    "BatchPin",
     "Counter",
     "Credential",
     "EvaluationCase",
@@ -29,6 +37,8 @@ __all__ = [
     "IdempotencyKey",
     "Installation",
     "LedgerRow",
+    "Prefix",
+    "ProviderBatch",
     "ProviderHold",
     "Purse",
     "Repo",

@@ -5,14 +5,14 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import BigInteger, CheckConstraint, ForeignKey, Index, Text
+from sqlalchemy import BigInteger, CheckConstraint, ForeignKey, Index, Text, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from models.fields import Json
-from models.runs import Outcome
+from models.runs import Lane, Outcome
 from models.tables.access import Team
-from models.tables.base import Amount, Base, Id, SharedPurse, one_of
-from models.tables.runs import Run
+from models.tables.base import Amount, Base, Id, Now, SharedPurse, one_of
+from models.tables.runs import Batch, Run
 
 
 class TeamMonth(SharedPurse, Base):
@@ -24,6 +24,25 @@ class TeamMonth(SharedPurse, Base):
     last_started_at: Mapped[datetime | None]
 
 
+class ProviderBatch(Base):
+    """A call to the Message Batches API, committed before it is made."""
+
+    __tablename__ = "provider_batches"
+
+    id: Mapped[Id]
+    batch_id: Mapped[UUID] = mapped_column(ForeignKey(Batch.id))
+    size: Mapped[int]
+    # Null until the API's reply is recorded. If it never is, the batch may still exist.
+    remote_id: Mapped[str | None] = mapped_column(unique=True)
+    # Batches at the API that were looked into, and are not this one.
+    ruled_out: Mapped[list[str]] = mapped_column(default=list)
+    cancelled: Mapped[bool] = mapped_column(default=False)
+    lease: Mapped[UUID | None]
+    # Null once nothing more is awaited of it.
+    check_at: Mapped[datetime | None] = mapped_column(index=True)
+    created_at: Mapped[Now]
+
+
 class Attempt(Base):
     """One try at a turn, committed before it is sent."""
 
@@ -32,6 +51,7 @@ class Attempt(Base):
         one_of("outcome", Outcome),
         CheckConstraint("(outcome = 'open') = (settled_at IS NULL)", name="settled_has_a_time"),
         Index(None, "run_id", "turn", "number", unique=True),
+        Index(None, "provider_batch_id", "sent_at", postgresql_where=text("outcome = 'open' AND lane = 'economy'")),
     )
 
     id: Mapped[Id]
@@ -44,6 +64,10 @@ class Attempt(Base):
     max_tokens: Mapped[int]
     sdk_version: Mapped[str]
     sent_at: Mapped[datetime]
+    # The transcript's length as sent. A response fits only while that has not changed.
+    entry_count: Mapped[int] = mapped_column(default=0)
+    lane: Mapped[Lane] = mapped_column(Text, default="live")
+    provider_batch_id: Mapped[UUID | None] = mapped_column(ForeignKey(ProviderBatch.id))
     # Held against the budgets while the attempt is open.
     bound_usd: Mapped[Decimal]
 
@@ -52,6 +76,8 @@ class Attempt(Base):
     # What it adds to its budgets' `unknown_usd`.
     unknown_usd: Mapped[Amount]
     estimate_usd: Mapped[Decimal | None]
+    # For the economy lane: what the same tokens would have cost live.
+    live_cost_usd: Mapped[Decimal | None]
     request_id: Mapped[str | None]
     stop_reason: Mapped[str | None]
     input_transformations: Mapped[list[Any] | None]

@@ -44,6 +44,16 @@ class ProviderHold(Base):
     until: Mapped[datetime]
 
 
+class Prefix(Base):
+    """An opening that a batch's runs share. It is in the prompt cache once the first of them has begun to answer."""
+
+    __tablename__ = "prefixes"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    is_cached: Mapped[bool]
+    until: Mapped[datetime]
+
+
 class Counter(Base):
     """Workers add their metrics here, so that one scrape covers the fleet."""
 

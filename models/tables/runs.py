@@ -10,7 +10,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from models.conversation import EntryKind
 from models.fields import Json
-from models.runs import Status
+from models.runs import Lane, Status
 from models.tables.access import ApiKey, Team
 from models.tables.base import Base, Count, Id, Now, Purse, SharedPurse, one_of
 from models.tables.repos import Repo
@@ -30,7 +30,22 @@ class Batch(SharedPurse, Base):
 
     id: Mapped[Id]
     team_id: Mapped[UUID] = mapped_column(ForeignKey(Team.id))
+    lane: Mapped[Lane] = mapped_column(Text)
+    deadline: Mapped[datetime | None] = mapped_column(index=True)
+    skipped: Mapped[Json]
     created_at: Mapped[Now]
+
+
+class BatchPin(Base):
+    """The one commit that all of a batch's runs on a repository and ref read."""
+
+    __tablename__ = "batch_pins"
+
+    batch_id: Mapped[UUID] = mapped_column(ForeignKey(Batch.id), primary_key=True)
+    repo_id: Mapped[UUID] = mapped_column(ForeignKey(Repo.id), primary_key=True)
+    ref: Mapped[str] = mapped_column(primary_key=True)
+    pin: Mapped[Json]
+    home: Mapped[str]
 
 
 class IdempotencyKey(Base):
@@ -42,6 +57,9 @@ class IdempotencyKey(Base):
     created_id: Mapped[UUID]
 
 
+# A run's `priority`: single runs start first.
+SINGLE, LIVE_BATCH, ECONOMY = 0, 1, 2
+
 _ACTIVE = "status IN ('queued', 'running', 'waiting')"
 
 
@@ -52,19 +70,20 @@ class Run(Purse, Base):
         # No run can be lost: an active one is either due at some time or leased to a worker.
         CheckConstraint(f"(due_at IS NOT NULL) = ({_ACTIVE} AND lease IS NULL)", name="due_or_leased"),
         CheckConstraint(f"(finished_at IS NULL) = ({_ACTIVE} OR status = 'paused')", name="finished_has_a_time"),
-        Index("runs_started_idx", "due_at", postgresql_where=text(f"{_ACTIVE} AND started_at IS NOT NULL")),
+        Index("runs_started_idx", "priority", "due_at", postgresql_where=text(f"{_ACTIVE} AND started_at IS NOT NULL")),
         Index(
             "runs_new_idx",
             "team_id",
-            text("(batch_id IS NOT NULL)"),
+            "priority",
             "due_at",
             postgresql_where=text("due_at IS NOT NULL AND started_at IS NULL"),
         ),
-        Index(None, "leased_at", postgresql_where=text("lease IS NOT NULL")),
+        Index(None, "leased_at", postgresql_where=text("leased_at IS NOT NULL")),
         Index(None, "finished_at", postgresql_where=text("NOT transcript_expired")),
         Index(None, "created_at", "id"),
         Index(None, "team_id", "created_at", "id"),
         Index(None, "repo_id", "status"),
+        Index(None, "fingerprint", postgresql_where=text("fingerprint IS NOT NULL")),
         Index(None, "batch_id", "status", postgresql_where=text("batch_id IS NOT NULL")),
         Index(None, "setup_sha256", "finished_at", postgresql_where=text("status = 'succeeded'")),
     )
@@ -75,6 +94,9 @@ class Run(Purse, Base):
     requested_by: Mapped[str]
     batch_id: Mapped[UUID | None] = mapped_column(ForeignKey(Batch.id))
     repo_id: Mapped[UUID] = mapped_column(ForeignKey(Repo.id))
+    priority: Mapped[int]
+    # Of a ticket's text and where it was planned, so that an unchanged one is not paid for again.
+    fingerprint: Mapped[str | None]
     title: Mapped[str]
     request: Mapped[str] = mapped_column(deferred=True)
     # What the next version of the plan must answer.
@@ -101,6 +123,7 @@ class Run(Purse, Base):
     reason_code: Mapped[str | None]
     refusal_category: Mapped[str | None]
     due_at: Mapped[datetime | None]
+    # A worker's lease; or, with no `leased_at`, the attempt that waits in a provider batch, which never expires.
     lease: Mapped[UUID | None]
     leased_at: Mapped[datetime | None]
     # Both count since the last committed turn.
@@ -125,6 +148,10 @@ class Run(Purse, Base):
     created_at: Mapped[Now]
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
+
+    @property
+    def lane(self) -> Lane:
+        return "economy" if self.priority == ECONOMY else "live"
 
 
 class TranscriptEntry(Base):

@@ -45,7 +45,8 @@ def build_request(setup: Setup, transcript: Transcript, max_tokens: int) -> Json
         {
             "model": profile.executor,
             "max_tokens": max_tokens,
-            "system": setup.system,
+            # A breakpoint here too, so that runs on different repositories share the tools and this.
+            "system": [text_block(setup.system) | {"cache_control": cache_control(profile)}],
             "tools": setup.tools,
             "messages": transcript.messages,
             "cache_control": cache_control(profile),
@@ -58,6 +59,24 @@ def build_request(setup: Setup, transcript: Transcript, max_tokens: int) -> Json
             "inference_geo": profile.region,
         }
     )
+
+
+def for_provider_batch(request: Json) -> Json:
+    """The Message Batches API allows no fallbacks."""
+    return {name: value for name, value in request.items() if name != "fallbacks"}
+
+
+def shared_prefix(setup: Setup, transcript: Transcript) -> str:
+    """What this run has in common with others on its commit."""
+    return json.dumps(
+        [setup.profile.executor, setup.profile.effort, setup.tools, setup.system, transcript.messages[0]["content"][0]]
+    )
+
+
+def cached_if_live(setup: Setup, transcript: Transcript) -> int:
+    """How much of the next request a warm cache would hold: the last prompt, or about the shared opening."""
+    prompts = [entry.facts["prompt_tokens"] for entry in transcript.entries if entry.kind == "response"]
+    return int(prompts[-1]) if prompts else len(shared_prefix(setup, transcript)) // 4
 
 
 def input_ceiling(setup: Setup, transcript: Transcript) -> int:

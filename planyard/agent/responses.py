@@ -14,7 +14,9 @@ def entry_for(message: Json) -> Entry:
         details = message.get("stop_details") or {}
         return discarded(str(stop_reason), **{key: details.get(key) for key in ("category", "explanation")})
     content = _replayable(message.get("content") or [])
-    facts = {"stop_reason": stop_reason, "context_tokens": _context_tokens(message.get("usage") or {})}
+    last_pass = _last_pass(message.get("usage") or {})
+    counts = [count if isinstance(count := last_pass.get(key), int) else 0 for key in _CONTEXT_COUNTS]
+    facts = {"stop_reason": stop_reason, "context_tokens": sum(counts), "prompt_tokens": sum(counts[:-1])}
     # The API can return an empty message, but rejects one sent back.
     return Entry("response", {"role": "assistant", "content": content} if content else None, facts)
 
@@ -41,7 +43,6 @@ def _replayable(content: list[Json]) -> list[Json]:
     ]
 
 
-def _context_tokens(usage: Json) -> int:
+def _last_pass(usage: Json) -> Json:
     passes = [step for step in usage.get("iterations") or () if step.get("type") in ("message", "fallback_message")]
-    last = passes[-1] if passes else usage
-    return sum(count for key in _CONTEXT_COUNTS if isinstance(count := last.get(key), int))
+    return passes[-1] if passes else usage

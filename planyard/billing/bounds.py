@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from models.profile import Profile
+from models.runs import Lane
 from planyard.billing.prices import PriceList, Terms
 
 # Less room than this would not hold a plan.
@@ -24,6 +25,7 @@ class Quote:
     profile: Profile
     input_tokens: int
     advisor_uses: int
+    lane: Lane = "live"
 
     def bound(self, max_tokens: int) -> Decimal:
         profile = self.profile
@@ -97,4 +99,4 @@ class Quote:
     @property
     def _terms(self) -> Terms:
         # A workspace can default to US-only inference, at its premium.
-        return Terms(datetime.now(UTC), us_only=self.profile.region != "global")
+        return Terms(datetime.now(UTC), batch=self.lane == "economy", us_only=self.profile.region != "global")

@@ -28,14 +28,19 @@ class Iteration:
 
 
 def price_message(
-    message: Json, requested_model: str, sent_at: datetime, prices: PriceList, cache_ttl: str = "5m"
+    message: Json,
+    requested_model: str,
+    sent_at: datetime,
+    prices: PriceList,
+    cache_ttl: str = "5m",
+    batch: bool = False,
 ) -> list[Iteration]:
     """The top-level counts leave out advisor, compaction and declined passes, so iterations come first."""
     usage = message["usage"]
     steps = usage.get("iterations") or [{**usage, "type": "message"}]
     terms = Terms(
         sent_at,
-        batch=usage.get("service_tier") == "batch",
+        batch=batch or usage.get("service_tier") == "batch",
         fast=usage.get("speed") == "fast",
         us_only=usage.get("inference_geo") == "us",
     )
@@ -49,17 +54,34 @@ def price_message(
         tokens = _tokens(step, cache_ttl)
         if index == len(steps) - 1:
             tokens.web_searches = (usage.get("server_tool_use") or {}).get("web_search_requests") or 0
-        prompt_tokens = (
-            tokens.input_tokens
-            + tokens.cache_read_input_tokens
-            + tokens.cache_write_5m_tokens
-            + tokens.cache_write_1h_tokens
-        )
-        rates = prices.rates(model, prompt_tokens, terms)
+        rates = prices.rates(model, prompt_tokens(tokens), terms)
         if index in free:
             rates = dict.fromkeys(Tokens.model_fields, Decimal(0))
         iterations.append(Iteration(storable(str(step.get("type"))), storable(model), tokens, rates))
     return iterations
+
+
+def prompt_tokens(tokens: Tokens) -> int:
+    return (
+        tokens.input_tokens
+        + tokens.cache_read_input_tokens
+        + tokens.cache_write_5m_tokens
+        + tokens.cache_write_1h_tokens
+    )
+
+
+def cost_if_live(iterations: list[Iteration], cached: int) -> Decimal:
+    """What a provider batch's response would have cost live, where `cached` tokens and each pass would be reread."""
+    total = Decimal(0)
+    for iteration in iterations:
+        tokens, prompt = iteration.tokens, prompt_tokens(iteration.tokens)
+        if iteration.type in _EXECUTOR:
+            read, cached = min(prompt, max(cached, tokens.cache_read_input_tokens)), prompt
+            tokens = Tokens(
+                output_tokens=tokens.output_tokens, cache_read_input_tokens=read, cache_write_5m_tokens=prompt - read
+            )
+        total += 2 * cost(tokens, iteration.rates or {})
+    return total
 
 
 def _tokens(step: Json, cache_ttl: str) -> Tokens:

@@ -34,7 +34,9 @@ def record_result(attempt: Attempt, message: Json | None, prices: PriceList, cac
     attempt.input_transformations = changes if isinstance(changes, list) else None
     attempt.usage = message.get("usage") or {}
     try:
-        iterations = price_message(message, attempt.model, attempt.sent_at, prices, cache_ttl)
+        iterations = price_message(
+            message, attempt.model, attempt.sent_at, prices, cache_ttl, attempt.lane == "economy"
+        )
     except Exception:
         # This must not stop the response from being committed.
         log.exception("attempt.unpriceable", attempt_id=attempt.id)

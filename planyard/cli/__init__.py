@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from planyard.cli import access, insight, repos, runs, service
+from planyard.cli import access, batches, insight, repos, runs, service
 from planyard.errors import PlanyardError
 from planyard.text import printable
 
@@ -20,7 +20,7 @@ app.command()(runs.plan)
 app.add_typer(insight.commands)
 app.add_typer(service.commands)
 app.add_typer(runs.commands, name="runs")
-app.add_typer(runs.batch_commands, name="batch")
+app.add_typer(batches.commands, name="batch")
 app.add_typer(repos.commands, name="repos")
 app.add_typer(repos.credential_commands, name="credentials")
 app.add_typer(access.team_commands, name="teams")

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -64,15 +65,28 @@ class Api:
         self._http, self.stack = http, stack
 
     def call(self, method: str, *path: str, body: object = None, **params: Any) -> Any:
-        """The first part of `path` is ours; the others are users' text, and are quoted."""
-        url = "/".join([path[0], *(quote(part, safe="", errors="replace").replace(".", "%2E") for part in path[1:])])
-        content = None if body is None else json.dumps(body)
+        """`body` is a file's bytes, or anything else as JSON."""
+        url, content = _url(path), body if body is None or isinstance(body, bytes) else json.dumps(body)
         try:
             response = _checked(self._http.request(method, url, content=content, params=params))
         except httpx2.HTTPError as error:
             raise self._unreachable(error) from None
         is_json = response.content and "json" in response.headers.get("content-type", "")
         return response.json() if is_json else response.text
+
+    def save(self, file: Path, *path: str, **params: Any) -> None:
+        """The file appears only when it is whole."""
+        draft = file.with_name(f".{file.name}.part")
+        try:
+            with self._http.stream("GET", _url(path), params=params) as response, draft.open("wb") as output:
+                output.writelines(_checked(response).iter_bytes())
+            draft.replace(file)
+        except httpx2.HTTPError as error:
+            raise self._unreachable(error) from None
+        except OSError as error:
+            raise Invalid(f"Cannot write {file}: {error.strerror}.") from None
+        finally:
+            draft.unlink(missing_ok=True)
 
     def pages(self, path: str, most: int | None = None, **params: Any) -> dict[str, Any]:
         """Several pages as one."""
@@ -105,6 +119,11 @@ class Api:
     def _unreachable(self, error: Exception) -> Unavailable:
         where = "the home's API" if self.stack else self._http.base_url
         return Unavailable(f"Cannot reach {where}: {error or type(error).__name__}")
+
+
+def _url(path: tuple[str, ...]) -> str:
+    """The first part is ours; the others are users' text, and are quoted."""
+    return "/".join([path[0], *(quote(part, safe="", errors="replace").replace(".", "%2E") for part in path[1:])])
 
 
 def _checked(response: httpx2.Response) -> httpx2.Response:

@@ -9,8 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from planyard.cli.options import AsJson, Simulate, connect, given, group, read_text
-from planyard.cli.output import show
+from planyard.cli.options import (
+    AsJson,
+    Columns,
+    Encoding,
+    Sheet,
+    Simulate,
+    connect,
+    given,
+    group,
+    read_text,
+    read_upload,
+)
+from planyard.cli.output import print_json, show
 from planyard.errors import Conflict, Invalid, NotFound
 
 if TYPE_CHECKING:
@@ -72,6 +83,25 @@ def add_repo(
     with connect(simulate) as api:
         body = _repo_fields(bool(api.stack), source, name=name, exclude=exclude, forge=forge, **options)
         show(api.call("POST", "/v1/repos", body=body), _REPO_COLUMNS, as_json)
+
+
+@commands.command("import")
+def import_repos(
+    file: Annotated[Path, typer.Argument(help="A list of URLs, or a table with a source column; - for stdin.")],
+    column: Columns = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    simulate: Simulate = None,
+    as_json: AsJson = False,
+) -> None:
+    """Register many repositories, all or none. Columns: source, name, ref, credential, teams, tags, paths, exclude."""
+    data, options = read_upload(file), given(column=column, sheet=sheet, encoding=encoding)
+    with connect(simulate) as api:
+        outcome = api.call("POST", "/v1/repos/import", body=data, **options)
+    if as_json:
+        print_json(outcome)
+    else:
+        print(", ".join(f"{len(names)} {what}" for what, names in outcome.items()))
 
 
 @commands.command("list")
@@ -170,7 +200,7 @@ def remove_credential(name: str, simulate: Simulate = None) -> None:
 def registered_name(api: "Api", repo: str) -> str:
     """For the home's owner, a path or URL is registered on first use."""
     from models.fields import NAME_PATTERN
-    from planyard.repos.sources import is_url
+    from planyard.repos.sources import is_url, name_for
 
     if re.fullmatch(NAME_PATTERN, repo) and len(repo) <= 100:
         with suppress(NotFound):
@@ -182,8 +212,7 @@ def registered_name(api: "Api", repo: str) -> str:
         )
     if not is_url(source) and not Path(source).is_dir():
         raise NotFound(f"'{repo}' is not a registered repository, a folder or a git URL.")
-    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", re.split("[/:]", source.rstrip("/"))[-1].removesuffix(".git"))
-    stem = stem.strip("._-")[:60] or "repo"
+    stem = name_for(source)
     for name in (stem, f"{stem}-{hashlib.sha256(source.encode(errors='replace')).hexdigest()[:8]}", None):
         # The oldest that shows the most: a registration's credential and exclusions still apply.
         if known := api.pages("/v1/repos", source=source)["items"]:

@@ -1,4 +1,4 @@
-"""`plan`, `runs` and `batch`."""
+"""`plan` and `runs`."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,14 +15,12 @@ if TYPE_CHECKING:
     from planyard.cli.client import Api
 
 commands = group("List, follow and steer runs.")
-batch_commands = group("Runs submitted together under one budget.")
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Version = Annotated[int | None, typer.Option(help="The latest by default.")]
 Watch = Annotated[bool, typer.Option("--watch", help="Follow the run. Implied when no worker is up.")]
 
 _RUN_COLUMNS = "id status cost_usd repo requested_by created_at title"
-_BATCH_COLUMNS = "id budget_usd cost_usd unknown_usd held_usd counts"
 
 
 def plan(
@@ -195,17 +193,3 @@ def _watch(api: "Api", run: dict[str, Any], as_json: bool, from_now: bool = Fals
     for _ in follow(api, run, from_now):
         pass
     _exit_with(print_run(api, run["id"], as_json))
-
-
-@batch_commands.command("show")
-def show_batch(batch_id: str, simulate: Simulate = None, as_json: AsJson = False) -> None:
-    """Print a batch's spend, and how many of its runs have each status."""
-    with connect(simulate) as api:
-        show(api.call("GET", "/v1/batches", batch_id), _BATCH_COLUMNS, as_json)
-
-
-@batch_commands.command("budget")
-def set_batch_budget(batch_id: str, usd: str, simulate: Simulate = None, as_json: AsJson = False) -> None:
-    """Change a batch's budget. Runs that it had paused resume."""
-    with connect(simulate) as api:
-        show(api.call("PATCH", "/v1/batches", batch_id, body={"budget_usd": dollars(usd)}), _BATCH_COLUMNS, as_json)

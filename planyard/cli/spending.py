@@ -17,14 +17,14 @@ _TRY_THE_SIMULATOR = "To try Planyard without a key, add --simulate."
 
 
 @contextmanager
-def spending(simulate: bool | None, follow_up: bool = True) -> Iterator[tuple["Api", Interrupts]]:
-    """A connection with a worker behind it. `follow_up` is whether a simulated `up` makes it simulated."""
+def spending(simulate: bool | None, follow_up: bool = True, worker: bool = True) -> Iterator[tuple["Api", Interrupts]]:
+    """A connection whose key works. `follow_up` is whether a simulated `up` makes it simulated."""
     from planyard.cli.client import settings_for
 
     settings, interrupts = settings_for(simulate, follow_up), Interrupts()
     if not settings.simulate and not settings.url:
         _check_key(settings)
-    with connect(settings.simulate, worker=True) as api:
+    with connect(settings.simulate, worker) as api:
         yield api, interrupts
 
 

@@ -51,7 +51,7 @@ class Assembly:
         if kind == "input_json_delta" and "\\ud" in text.lower():
             # The SDK's parser rejects the escape of a lone surrogate.
             with suppress(ValueError):
-                text = json.dumps(_encodable(json.loads(text)))
+                text = json.dumps(encodable_json(json.loads(text)))
         delta = {"type": kind, JOINABLE[kind]: text}
         # Broken tool input stays empty and earns a tool error. Raising would lose the usage that follows.
         with suppress(ValueError):
@@ -59,18 +59,18 @@ class Assembly:
 
     def _accumulate(self, event: Json) -> None:
         self._snapshot = accumulate_event(
-            event=cast(Any, _encodable(event)),
+            event=cast(Any, encodable_json(event)),
             current_snapshot=self._snapshot,
             json_bufs=self._json_buffers,
             request_headers=_NO_HEADERS,
         )
 
 
-def _encodable(value: object) -> object:
+def encodable_json(value: object) -> object:
     if isinstance(value, str):
         return encodable(value)
     if isinstance(value, list):
-        return [_encodable(item) for item in value]
+        return [encodable_json(item) for item in value]
     if isinstance(value, dict):
-        return {encodable(key): _encodable(item) for key, item in value.items()}
+        return {encodable(key): encodable_json(item) for key, item in value.items()}
     return value

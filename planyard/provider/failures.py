@@ -1,7 +1,7 @@
 """What a failed attempt means, and whether it may have been billed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import anthropic
@@ -73,6 +73,13 @@ def classify(error: Exception, settings: Settings) -> Failure:
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | httpx2.UnsupportedProtocol):
         return Failure("retry", "unreachable", f"Could not connect to the Claude API ({name}).")
     return Failure("retry", "broken_stream", f"The response broke off ({name}).", maybe_billed=True)
+
+
+def classify_item(body: object, settings: Settings) -> Failure:
+    """An `errored` result of a provider batch, which is not billed."""
+    response = httpx2.Response(200, request=httpx2.Request("GET", "/"))
+    failure = _classify_status(anthropic.APIStatusError("Errored", response=response, body=body), settings)
+    return replace(failure, maybe_billed=False)
 
 
 def _classify_status(error: anthropic.APIStatusError, settings: Settings) -> Failure:

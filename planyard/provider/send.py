@@ -14,6 +14,7 @@ from planyard.errors import Invalid
 from planyard.provider.assembly import JOINABLE, Assembly
 from planyard.provider.client import Line
 from planyard.provider.failures import Failure, classify
+from planyard.provider.switch import Switch
 from planyard.settings import Settings, load_settings
 from planyard.simulator import API_KEY, Simulator
 
@@ -30,31 +31,6 @@ class Result:
     message: Json | None
     failure: Failure | None
     request_id: str | None = None
-
-
-class Switch:
-    """Lets another thread stop an attempt, before or while it is sent."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._line: Line | None = None
-        self.is_off = False
-
-    def turn_off(self) -> None:
-        with self._lock:
-            self.is_off = True
-            if self._line:
-                self._line.cut()
-
-    @contextmanager
-    def wired_to(self, line: Line) -> Iterator[None]:
-        with self._lock:
-            self._line = line
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._line = None
 
 
 class Provider:
@@ -85,7 +61,7 @@ class Provider:
         assembly, switch = Assembly(), switch or Switch()
         request_id, failure = None, None
         try:
-            with self._line() as line, switch.wired_to(line):
+            with self.line() as line, switch.wired_to(line.cut):
                 if switch.is_off:
                     return Result(None, Failure("retry", "cancelled", "Cancelled before it was sent."))
                 # The body goes as `extra_body`, which the SDK sends as it is, without walking it.
@@ -100,7 +76,7 @@ class Provider:
                     request_id = response.headers.get("request-id")
                     _read(response.http_response, assembly, listener or (lambda kind, text: None))
         except Exception as error:
-            failure = classify(error, self._settings)
+            failure = self.classify(error)
             request_id = getattr(error, "request_id", None) or request_id
         request_id = request_id and storable(request_id)
         message = assembly.message()
@@ -110,13 +86,16 @@ class Provider:
         cut_short = Failure("retry", "broken_stream", "The response ended early.", maybe_billed=True)
         return Result(message, failure or cut_short, request_id)
 
+    def classify(self, error: Exception) -> Failure:
+        return classify(error, self._settings)
+
     def check_key(self) -> Failure | None:
         """A free call that shows whether the key works."""
         try:
-            with self._line() as line:
+            with self.line() as line:
                 line.client.models.list(limit=1, timeout=10)
         except Exception as error:
-            return classify(error, self._settings)
+            return self.classify(error)
         return None
 
     def close(self) -> None:
@@ -128,7 +107,7 @@ class Provider:
             self._simulator.close()
 
     @contextmanager
-    def _line(self) -> Iterator[Line]:
+    def line(self) -> Iterator[Line]:
         settings = self._settings
         with self._lock:
             made_with, line = self._idle.pop() if self._idle else (None, None)

@@ -24,6 +24,10 @@ def compare(plan: Plan, anchors: Json, tree: Tree) -> tuple[list[FileState], lis
     return files, evidence
 
 
+def is_stale(files: list[FileState], evidence: list[CitationState]) -> bool:
+    return any(item.state not in ("unchanged", "moved") for items in (files, evidence) for item in items)
+
+
 def _file_state(path: str, then: str | None, now: str | None) -> FileState:
     state = "unchanged" if then == now else "created" if then is None else "deleted" if now is None else "changed"
     return FileState.model_validate({"path": path, "state": state})

@@ -43,7 +43,7 @@ class Mirrors:
         self._settings = settings
         self._recent: dict[tuple[object, ...], tuple[float, Pin]] = {}
 
-    def pin(self, repo: Repo, ref: str | None, asked_seconds_ago: float) -> Pin:
+    def pin(self, repo: Repo, ref: str | None, asked_seconds_ago: float, patience: float = -1) -> Pin:
         """Resolve `ref` by a fetch that began after the run was submitted. Runs submitted together share one."""
         asked_at, key = time.monotonic() - asked_seconds_ago, (repo.source, repo.credential_id, repo.forge, ref)
 
@@ -53,7 +53,7 @@ class Mirrors:
 
         if pin := remembered():
             return pin
-        with self._locked(repo) as mirror:
+        with self._locked(repo, patience) as mirror:
             if (pin := remembered()) is None:
                 began, pin = time.monotonic(), self._resolve(mirror, repo, ref)
                 _keep(mirror, pin.commit)
@@ -128,9 +128,10 @@ class Mirrors:
         return mirror_path(self._settings, repo.source)
 
     @contextmanager
-    def _locked(self, repo: Repo) -> Iterator[Path]:
+    def _locked(self, repo: Repo, patience: float = -1) -> Iterator[Path]:
+        """Raises filelock's `Timeout` if another fetch takes longer than `patience`."""
         mirror = self._path(repo)
-        with lock_of(mirror):
+        with lock_of(mirror).acquire(timeout=patience):
             if not mirror.exists():
                 draft = mirror.with_suffix(".new")
                 shutil.rmtree(draft, ignore_errors=True)

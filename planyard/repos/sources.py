@@ -41,6 +41,11 @@ def check_source(source: str) -> str:
     return source
 
 
+def name_for(source: str) -> str:
+    last = re.split("[/:]", source.rstrip("/"))[-1].removesuffix(".git")
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", last).strip("._-")[:60] or "repo"
+
+
 def files_url(remote: str, forge: str | None, commit: str, root: str) -> str | None:
     """Where GitHub or GitLab shows a commit's files, if `remote` is on either."""
     if not is_url(remote) or not (found := _REMOTE.fullmatch(remote)):

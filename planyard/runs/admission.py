@@ -10,9 +10,7 @@ from models.fields import decimal_string
 from models.tables import Batch, Purse, Run, SharedPurse, TeamMonth
 from planyard.billing.budgets import UNLIMITED, free, left, round_up
 from planyard.db import seconds_from_now
-from planyard.runs.lifecycle import schedule, stop
-
-WAIT_SECONDS = 0.5
+from planyard.runs.lifecycle import schedule, stop, stop_many, unlocked
 
 # Spelt out, since Postgres cannot match a partial index against bound parameters.
 STARTED = and_(text("runs.status IN ('queued', 'running', 'waiting')"), Run.started_at.is_not(None))
@@ -24,7 +22,11 @@ def admit(session: Session, run: Run, shared: Sequence[SharedPurse]) -> bool:
         if purse.budget_usd is None:
             continue
         if left(purse) < run.minimum_usd:
-            pause_for_money(session, run, purse, run.minimum_usd)
+            # All that are as short of money pause together, not by a claim each.
+            hopeless = unlocked(
+                _spends_from(purse), Run.due_at.is_not(None), Run.started_at.is_(None), Run.minimum_usd > left(purse)
+            )
+            stop_many(session, hopeless, "paused", *_shortfall(purse, run.minimum_usd))
             return False
         # A run that has outspent its estimate is not finished, so it still counts for something.
         remainder = func.greatest(Run.expected_usd - Run.cost_usd, Run.expected_usd / 3)
@@ -32,7 +34,7 @@ def admit(session: Session, run: Run, shared: Sequence[SharedPurse]) -> bool:
         # The minimum is kept spare, because a last turn holds much more than it spends.
         short = promised is not None and left(purse) - promised < run.expected_usd + run.minimum_usd
         if short or free(purse) < run.minimum_usd:
-            purse.admit_after = seconds_from_now(WAIT_SECONDS)
+            purse.admit_after = seconds_from_now(_wait_seconds(run))
             wait_for_money(session, run, purse)
             return False
     return True
@@ -48,16 +50,25 @@ def kept_for_others(session: Session, run: Run, purse: Purse, wrap_up: Decimal) 
 
 def wait_for_money(session: Session, run: Run, purse: Purse) -> None:
     reason = f"Other runs are using {_describe(purse)[1]}. This one goes on as they finish."
-    schedule(session, run, "waiting", "budget_held", reason, WAIT_SECONDS)
+    schedule(session, run, "waiting", "budget_held", reason, _wait_seconds(run))
 
 
 def pause_for_money(session: Session, run: Run, purse: Purse, needed: Decimal) -> None:
+    stop(session, run, "paused", *_shortfall(purse, needed))
+
+
+def _wait_seconds(run: Run) -> float:
+    """Money that a provider batch holds comes back in minutes, not moments."""
+    return 0.5 if run.lane == "live" else 5
+
+
+def _shortfall(purse: Purse, needed: Decimal) -> tuple[str, str]:
     code, whose, command = _describe(purse)
     reason = (
         f"${decimal_string(max(left(purse), Decimal(0)))} is left of {whose}, and going on takes up to "
         f"${round_up(needed)}. Raise it with `planyard {command}`, and the run resumes."
     )
-    stop(session, run, "paused", code, reason)
+    return code, reason
 
 
 def _describe(purse: Purse) -> tuple[str, str, str]:

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, and_
 from sqlalchemy.orm import Session
 
 from models.conversation import Entry
@@ -14,17 +14,14 @@ from planyard import events
 from planyard.access.actors import Actor
 from planyard.errors import Conflict
 from planyard.repos.registry import visible_repos
-from planyard.runs.lifecycle import schedule, stop, store_entries
+from planyard.runs.lifecycle import resume_many, stop, store_entries
 from planyard.runs.views import find_run
 
 
 def cancel_run(session: Session, actor: Actor, run_id: UUID) -> None:
     """The worker's next heartbeat closes any stream in flight, and the worker settles its cost."""
     actor.require("spend")
-    cancel(session, actor, find_run(session, actor, run_id, lock=True))
-
-
-def cancel(session: Session, actor: Actor, run: Run) -> None:
+    run = find_run(session, actor, run_id, lock=True)
     if run.status in UNFINISHED:
         stop(session, run, "cancelled", "cancelled", f"Cancelled by {actor.name}. Retry the run to go on.")
     elif run.status != "cancelled":
@@ -37,13 +34,17 @@ def retry_run(session: Session, actor: Actor, run_id: UUID) -> None:
     if run.status not in ("failed", "paused", "cancelled"):
         raise Conflict(f"This run is {run.status}. Only a failed, paused or cancelled run can be retried.")
     _require_usable(session, actor, run)
+    prepare_retry(session, run)
+    resume_many(session, Run.id == run.id)
+
+
+def prepare_retry(session: Session, run: Run) -> None:
     if run.feedback and not run.entry_count:
         # The conversation has expired, and the revision that it was working on with it.
         _ask_for_revision(session, run, run.feedback)
     elif run.status == "failed" and run.entry_count:
         # The agent's limits count from here.
         store_entries(session, run, [Entry("retry")])
-    _resume(session, run)
 
 
 def revise_run(session: Session, actor: Actor, run_id: UUID, revision: Revision) -> None:
@@ -59,7 +60,7 @@ def revise_run(session: Session, actor: Actor, run_id: UUID, revision: Revision)
     run.feedback, run.refusal_category = revision.feedback, None
     _ask_for_revision(session, run, revision.feedback)
     events.record(session, run, "revision", by=actor.name, version=run.plan_version + 1)
-    _resume(session, run)
+    resume_many(session, Run.id == run.id)
 
 
 def _ask_for_revision(session: Session, run: Run, feedback: str) -> None:
@@ -78,7 +79,7 @@ def set_run_budget(session: Session, actor: Actor, run_id: UUID, budget: Decimal
     run = find_run(session, actor, run_id, lock=True)
     set_cap(run, budget)
     if run.status == "paused" and run.reason_code == "run_budget":
-        _resume(session, run)
+        resume_many(session, Run.id == run.id)
 
 
 def set_cap(purse: Purse, budget: Decimal) -> None:
@@ -90,14 +91,4 @@ def set_cap(purse: Purse, budget: Decimal) -> None:
 
 def resume_paused(session: Session, code: str, among: ColumnElement[bool]) -> None:
     """Any that still lack money pause again, having spent nothing."""
-    paused = select(Run).where(among, Run.status == "paused", Run.reason_code == code)
-    for run in session.scalars(paused.with_for_update(key_share=True)):
-        _resume(session, run)
-
-
-def _resume(session: Session, run: Run) -> None:
-    run.failures = run.crashes = 0
-    run.transcript_expired = False
-    # It asks for admission again, like any run that is not under way.
-    run.started_at = None if run.lease is None else run.started_at
-    schedule(session, run, "queued")
+    resume_many(session, and_(among, Run.status == "paused", Run.reason_code == code))

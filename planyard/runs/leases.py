@@ -7,19 +7,28 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from uuid import UUID, uuid4
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import ColumnElement, SQLColumnExpression, any_, delete, exists, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from models.tables import Run, Worker
-from planyard.db import connect, database_url
-from planyard.provider.send import Switch
+from planyard.db import connect, database_url, seconds_from_now
+from planyard.provider.switch import Switch
 from planyard.settings import Settings
+
+
+def is_alive(lease_seconds: float) -> ColumnElement[bool]:
+    return Worker.heartbeat_at > seconds_from_now(-lease_seconds)
+
+
+def is_renewed(lease: SQLColumnExpression[UUID | None], lease_seconds: float) -> ColumnElement[bool]:
+    return exists().where(is_alive(lease_seconds), lease == any_(Worker.leases))
 
 
 @dataclass(frozen=True)
 class Lease:
     id: UUID = field(default_factory=uuid4)
     switch: Switch = field(default_factory=Switch)
+    takes_slot: bool = True
 
 
 class Leases:
@@ -35,11 +44,13 @@ class Leases:
 
     @property
     def busy(self) -> int:
-        return len(self._held)
+        """Slots in use."""
+        with self._lock:
+            return sum(lease.takes_slot for lease in self._held.values())
 
     @contextmanager
-    def new(self) -> Iterator[Lease]:
-        lease = Lease()
+    def new(self, takes_slot: bool = True) -> Iterator[Lease]:
+        lease = Lease(takes_slot=takes_slot)
         with self._lock:
             self._held[lease.id] = lease
         try:
@@ -55,7 +66,7 @@ class Leases:
         renewal = {"leases": list(held), "heartbeat_at": func.now()}
         statement = insert(Worker).values(id=self.worker_id, home=self.home, slots=self._slots, **renewal)
         statement = statement.on_conflict_do_update(index_elements=["id"], set_=renewal)
-        cancelled = select(Run.lease).where(Run.lease.is_not(None), Run.status == "cancelled")
+        cancelled = select(Run.lease).where(Run.leased_at.is_not(None), Run.status == "cancelled")
         try:
             with self._engine.begin() as connection:
                 now = connection.scalars(statement.returning(Worker.heartbeat_at)).one()

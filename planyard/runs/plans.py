@@ -11,7 +11,7 @@ from models.runs import PlanDocument
 from models.tables import Repo, Run, StoredPlan
 from planyard.access.actors import Actor
 from planyard.errors import NotFound
-from planyard.repos.anchors import compare
+from planyard.repos.anchors import compare, is_stale
 from planyard.repos.registry import visible_repos
 from planyard.runs.views import find_run
 from planyard.runtime import Runtime
@@ -62,7 +62,7 @@ def staleness(runtime: Runtime, actor: Actor, run_id: UUID, version: int | None,
     tree = runtime.mirrors.current_tree(repo, ref or run.ref)
     files, evidence = compare(Plan.model_validate(stored.document), anchors, tree)
     return Staleness(
-        stale=any(item.state not in ("unchanged", "moved") for items in (files, evidence) for item in items),
+        stale=is_stale(files, evidence),
         version=stored.version,
         planned_commit=run.commit or "",
         current_commit=tree.commit,

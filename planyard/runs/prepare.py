@@ -1,20 +1,29 @@
 """The first part of a turn: run the tools that were asked for, then open an attempt or end the run."""
 
-import random
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from decimal import Decimal
 from uuid import UUID, uuid4
 
-from sqlalchemy import exists, func, select
+from filelock import Timeout
 from sqlalchemy.orm import Session
 
 from models.fields import Json, storable
-from models.tables import Attempt, Purse, Run, StoredPlan, Worker
+from models.runs import Lane
+from models.tables import LIVE_BATCH, Attempt, Purse, Run, StoredPlan
 from planyard import events, metrics
 from planyard.agent.endings import Ending, earlier_success
 from planyard.agent.reply import reply
-from planyard.agent.request import advisor_uses_left, build_request, input_ceiling, opening, wanted_max_tokens
+from planyard.agent.request import (
+    advisor_uses_left,
+    build_request,
+    input_ceiling,
+    opening,
+    shared_prefix,
+    wanted_max_tokens,
+)
 from planyard.agent.steer import out_of_turns, steer, wrap_up_turn
 from planyard.agent.transcript import Transcript
 from planyard.billing import budgets, ledger
@@ -26,6 +35,7 @@ from planyard.repos.likely import likely_files
 from planyard.repos.mirror import Pin
 from planyard.repos.overview import overview
 from planyard.repos.tools import Workspace
+from planyard.runs import pinning, prefixes
 from planyard.runs.admission import kept_for_others, pause_for_money, wait_for_money
 from planyard.runs.claim import Claim
 from planyard.runs.lifecycle import lock_run, release, schedule, stop, store_entries
@@ -33,15 +43,16 @@ from planyard.runtime import Runtime
 
 # One turn's tool results, all together.
 _MOST_RESULT_TOKENS, _LEAST_RESULT_BYTES = 60_000, 2000
-_FETCH_TRIES = 4
+_FETCH_PATIENCE, _PREFIX_WAIT = 0.5, 0.5
 
 
 @dataclass(frozen=True)
 class Prepared:
     attempt_id: UUID
     request: Json
-    # The transcript's length as sent. A response fits only while that has not changed.
-    entry_count: int
+    lane: Lane
+    # The shared opening that other runs are waiting for this one to cache.
+    leads: str | None
 
 
 class Preparation:
@@ -60,13 +71,18 @@ class Preparation:
             self._workspace = Workspace(self._mirrors.tree(claim.repo, self._pin))
             if not transcript.has("opening"):
                 if not self._workspace.tree.under():
-                    raise RepoError(f"'{claim.repo.name}' has no files to read. Check its ref, paths and exclude.")
+                    raise RepoError(
+                        f"'{claim.repo.name}' has no files to read. Check its ref, paths and exclude.", "no_files"
+                    )
                 tree = self._workspace.tree
                 likely = storable(likely_files(tree, claim.request))
                 transcript.append(opening(self._setup, storable(overview(tree)), claim.request, likely))
         except RepoError as error:
             failed = error
-            self._runtime.persist(lambda session: self._give_up_on_repo(session, failed))
+            self._let_go(lambda session, run: pinning.give_up(session, run, failed, self._home, self._runtime.settings))
+            return None
+        except Timeout:
+            self._let_go(pinning.stand_aside)
             return None
         # Results that the run could not afford to send would strand what it has already spent.
         room = self._quote(transcript).room_for_input(budgets.left(claim.run), _MOST_RESULT_TOKENS)
@@ -78,12 +94,17 @@ class Preparation:
         run = self._claim.run
         if run.commit:
             return Pin(run.commit, run.root, run.snapshot)
-        return self._mirrors.pin(self._claim.repo, run.ref, (self._claim.claimed_at - run.created_at).total_seconds())
+        age = (self._claim.claimed_at - run.created_at).total_seconds()
+        return self._mirrors.pin(self._claim.repo, run.ref, age, _FETCH_PATIENCE if run.batch_id else -1)
 
     def _quote(self, transcript: Transcript) -> Quote:
         setup = self._setup
         return Quote(
-            self._runtime.prices, setup.profile, input_ceiling(setup, transcript), advisor_uses_left(setup, transcript)
+            self._runtime.prices,
+            setup.profile,
+            input_ceiling(setup, transcript),
+            advisor_uses_left(setup, transcript),
+            self._claim.run.lane,
         )
 
     def _commit(self, session: Session, ending: Ending | None) -> Prepared | None:
@@ -97,11 +118,10 @@ class Preparation:
             if release(run, claim.lease):
                 schedule(session, run, "running")
             return None
-        if run.commit is None:
-            run.commit, run.root, run.snapshot = (self._pin.commit, storable(self._pin.root), self._pin.snapshot)
-            run.files_url = self._pin.files_url
-            run.pinned_by_home, run.stays_home = self._home, self._pin.snapshot
-            events.record(session, run, "pinned", commit=run.commit, snapshot=run.snapshot)
+        if not pinning.record_pin(session, run, self._pin, self._home):
+            release(run, claim.lease)
+            schedule(session, run, "running")
+            return None
         if ending:
             self._end(session, run, ending)
             return None
@@ -109,7 +129,7 @@ class Preparation:
         return self._opened
 
     def _open_attempt(self, session: Session, run: Run) -> Prepared | None:
-        setup, now = self._setup, datetime.now(UTC)
+        claim, setup, now = self._claim, self._setup, datetime.now(UTC)
         purses: list[Purse] = [run, *budgets.lock_shared(session, run, now)]
         quote = self._quote(self._transcript)
         wrap_up = quote.wrap_up
@@ -129,6 +149,15 @@ class Preparation:
             store_entries(session, run, self._transcript.entries[run.entry_count :])
             self._stand_down(session, run, poorest, busiest, bound)
             return None
+        prefix, place = None, "go"
+        if run.priority == LIVE_BATCH and not run.turns:
+            prefix = hashlib.sha256(shared_prefix(setup, steered).encode()).hexdigest()
+            place = prefixes.approach(session, prefix)
+        if place == "wait":
+            store_entries(session, run, self._transcript.entries[run.entry_count :])
+            release(run, self._claim.lease)
+            schedule(session, run, "running", delay=_PREFIX_WAIT)
+            return None
         store_entries(session, run, steered.entries[run.entry_count :])
         run.turn_attempts += 1
         attempt = Attempt(
@@ -142,10 +171,17 @@ class Preparation:
             sdk_version=SDK_VERSION,
             sent_at=now,
             bound_usd=bound,
+            entry_count=run.entry_count,
+            lane=claim.run.lane,
         )
         ledger.open_attempt(session, attempt, purses)
         events.record(session, run, "turn", turn=attempt.turn, attempt=attempt.number, model=attempt.model)
-        return Prepared(attempt.id, build_request(setup, steered, max_tokens), run.entry_count)
+        if attempt.lane == "economy":
+            run.lease, run.leased_at = attempt.id, None
+            schedule(session, run, "waiting", "provider_batch", "Its turn is in a provider batch, at half price.")
+        return Prepared(
+            attempt.id, build_request(setup, steered, max_tokens), attempt.lane, prefix if place == "lead" else None
+        )
 
     def _stand_down(self, session: Session, run: Run, poorest: Purse, busiest: Purse, bound: Decimal) -> None:
         """Money that others merely hold means wait. Money that is gone means stop."""
@@ -182,22 +218,10 @@ class Preparation:
             metrics.count(session, "turn_limit_endings", ending.status)
         stop(session, run, ending.status, ending.code, ending.reason)
 
-    def _give_up_on_repo(self, session: Session, error: RepoError) -> None:
-        run, settings = lock_run(session, self._claim.run.id), self._runtime.settings
-        if not release(run, self._claim.lease):
-            return
-        run.failures += 1
-        is_alive = Worker.heartbeat_at > func.now() - timedelta(seconds=settings.lease_seconds)
-        if run.pinned_by_home not in (None, self._home) and session.scalar(
-            select(exists().where(Worker.home == run.pinned_by_home, is_alive))
-        ):
-            # The home that pinned the commit has kept it.
-            run.stays_home = True
-            schedule(session, run, "running")
-        elif error.transient and run.failures < _FETCH_TRIES:
-            delay = settings.retry_seconds * 2**run.failures * random.uniform(0.5, 1)
-            schedule(session, run, "waiting", error.code, f"{error} Trying again.", delay)
-        elif run.commit:
-            stop(session, run, "paused", error.code, f"{error} Restore it, then retry the run.")
-        else:
-            stop(session, run, "failed", error.code, str(error))
+    def _let_go(self, then: Callable[[Session, Run], None]) -> None:
+        def commit(session: Session) -> None:
+            run = lock_run(session, self._claim.run.id)
+            if release(run, self._claim.lease):
+                then(session, run)
+
+        self._runtime.persist(commit)

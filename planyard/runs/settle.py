@@ -1,30 +1,32 @@
 """The last part of a turn: the response or failure, its usage and the run's next state, in one commit."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
+from uuid import UUID
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from models.conversation import Entry
+from models.conversation import Entry, Setup
 from models.fields import Json, decimal_string, storable
 from models.runs import Outcome
 from models.tables import Attempt, Purse, Run
 from planyard import events, metrics
+from planyard.agent.request import cached_if_live
 from planyard.agent.responses import discarded, entry_for
 from planyard.agent.setup import SUBMIT_PLAN
 from planyard.agent.transcript import Transcript, blocks_of, is_advisor_error
 from planyard.billing import budgets, ledger
-from planyard.billing.iterations import Iteration
+from planyard.billing.iterations import Iteration, cost_if_live
 from planyard.provider.failures import Failure
 from planyard.provider.send import Result
 from planyard.runs import holds
-from planyard.runs.claim import Claim
-from planyard.runs.lifecycle import lock_run, release, schedule, stop, store_entries
-from planyard.runs.prepare import Prepared
+from planyard.runs.lifecycle import load_entries, lock_run, release, schedule, stop, store_entries
 from planyard.runtime import Runtime
+from planyard.settings import Settings
 
 _LONGEST_BACKOFF = 120
 # In units of `retry_seconds`, for a hold that comes with no retry-after.
@@ -32,23 +34,35 @@ _HOLD_LENGTH = 5
 _NOTE_CHARACTERS = 1000
 
 
-def settle(session: Session, runtime: Runtime, claim: Claim, prepared: Prepared, result: Result) -> None:
-    run = lock_run(session, claim.run.id)
-    attempt = session.get_one(Attempt, prepared.attempt_id)
+@dataclass(frozen=True)
+class Sent:
+    """An attempt that has been sent, on either lane."""
+
+    run_id: UUID
+    attempt_id: UUID
+    lease: UUID
+    setup: Setup
+    # The holds that it went as a probe for.
+    probing: Sequence[str] = ()
+
+
+def settle(session: Session, runtime: Runtime, sent: Sent, result: Result) -> None:
+    run = lock_run(session, sent.run_id)
+    attempt = session.get_one(Attempt, sent.attempt_id, populate_existing=True)
     if attempt.outcome not in ("open", "unknown") or attempt.usage is not None:
         return  # this transaction committed before, and only the reply was lost
     purses: list[Purse] = [run, *budgets.lock_shared(session, run, attempt.sent_at)]
-    iterations = ledger.record_result(attempt, result.message, runtime.prices, claim.setup.profile.cache_ttl)
+    iterations = ledger.record_result(attempt, result.message, runtime.prices, sent.setup.profile.cache_ttl)
     attempt.request_id = result.request_id
     # A late response is as good as any, unless the conversation has moved on.
-    turn_is_open = run.entry_count == prepared.entry_count and run.status not in ("succeeded", "refused")
+    turn_is_open = run.entry_count == attempt.entry_count and run.status not in ("succeeded", "refused")
 
     if result.failure:
         attempt.error = result.failure.message
         ledger.close_attempt(session, attempt, purses, "unknown" if result.failure.maybe_billed else "rejected")
-        if release(run, claim.lease):
+        if release(run, sent.lease):
             if turn_is_open:
-                _recover(session, runtime, claim, run, result.failure)
+                _recover(session, runtime, sent, run, result.failure)
             else:
                 schedule(session, run, "running")
         return
@@ -58,10 +72,13 @@ def settle(session: Session, runtime: Runtime, claim: Claim, prepared: Prepared,
     outcome: Outcome = "useful" if turn_is_open and entry.kind == "response" else "wasted"
     ledger.close_attempt(session, attempt, purses, outcome if iterations else "unknown", iterations)
     run.unpriced_iterations += sum(iteration.cost_usd is None for iteration in iterations)
+    if attempt.lane == "economy":
+        cached = cached_if_live(sent.setup, Transcript(load_entries(session, run.id)))
+        attempt.live_cost_usd = cost_if_live(iterations, cached)
     if turn_is_open:
         _commit_turn(session, run, entry)
-        _report(session, run, entry, iterations, is_json="tool_choice" in prepared.request)
-    if release(run, claim.lease):
+        _report(session, run, entry, iterations)
+    if release(run, sent.lease):
         schedule(session, run, "running")
 
 
@@ -71,6 +88,12 @@ def write_off(session: Session, run: Run, why: str) -> None:
     if attempt:
         attempt.error = why
         ledger.close_attempt(session, attempt, [run, *budgets.lock_shared(session, run, attempt.sent_at)], "unknown")
+
+
+def hold_for(session: Session, settings: Settings, failure: Failure, model: str, probing: Sequence[str] = ()) -> None:
+    scope = holds.EVERY_MODEL if failure.remedy == "hold_all" else model
+    seconds = _HOLD_LENGTH * settings.retry_seconds if failure.retry_after is None else failure.retry_after
+    holds.place(session, scope, failure.code, failure.message, seconds * random.uniform(1, 1.1), scope in probing)
 
 
 def _commit_turn(session: Session, run: Run, entry: Entry) -> None:
@@ -83,16 +106,15 @@ def _commit_turn(session: Session, run: Run, entry: Entry) -> None:
         run.first_advisor_turn = run.turns
 
 
-def _recover(session: Session, runtime: Runtime, claim: Claim, run: Run, failure: Failure) -> None:
+def _recover(session: Session, runtime: Runtime, sent: Sent, run: Run, failure: Failure) -> None:
     settings = runtime.settings
     match failure.remedy:
         case "hold_all" | "hold_model":
-            scope = holds.EVERY_MODEL if failure.remedy == "hold_all" else run.model
-            seconds = _HOLD_LENGTH * settings.retry_seconds if failure.retry_after is None else failure.retry_after
-            holds.place(
-                session, scope, failure.code, failure.message, seconds * random.uniform(1, 1.1), scope in claim.probing
-            )
+            hold_for(session, settings, failure, run.model, sent.probing)
             schedule(session, run, "waiting", failure.code, failure.message)
+        case "retry" if failure.code in ("withdrawn", "batch_canceled"):
+            schedule(session, run, "running")
+            return
         case "retry":
             run.failures += 1
             if run.failures >= settings.max_attempts:
@@ -105,7 +127,7 @@ def _recover(session: Session, runtime: Runtime, claim: Claim, run: Run, failure
         case "trim_context":
             store_entries(session, run, [discarded("model_context_window_exceeded")])
             schedule(session, run, "running")
-        case "drop_thinking" if not Transcript(claim.entries).has("drop_thinking"):
+        case "drop_thinking" if not Transcript(load_entries(session, run.id)).has("drop_thinking"):
             store_entries(session, run, [Entry("drop_thinking")])
             schedule(session, run, "running")
         case _:
@@ -114,21 +136,22 @@ def _recover(session: Session, runtime: Runtime, claim: Claim, run: Run, failure
     metrics.count(session, "retries", failure.code)
 
 
-def _report(session: Session, run: Run, entry: Entry, iterations: list[Iteration], is_json: bool) -> None:
+def _report(session: Session, run: Run, entry: Entry, iterations: list[Iteration]) -> None:
     """Events for what the response did. A discarded one shows nothing but its stop reason and cost."""
     advice = (iteration for iteration in iterations if iteration.type == "advisor_message")
     for block in blocks_of(entry, "thinking", "text", "tool_use", "advisor_tool_result", "fallback"):
         # Progress is a courtesy, and an odd block must not cost the turn.
         with suppress(KeyError, TypeError, AttributeError):
-            _report_block(session, run, block, advice, is_json)
+            _report_block(session, run, block, advice)
     cost = decimal_string(run.cost_usd)
     events.record(session, run, "usage", turn=run.turns, stop_reason=entry.facts["stop_reason"], cost_usd=cost)
 
 
-def _report_block(session: Session, run: Run, block: Json, advice: Iterator[Iteration], is_json: bool) -> None:
+def _report_block(session: Session, run: Run, block: Json, advice: Iterator[Iteration]) -> None:
     match block["type"]:
         case "thinking" | "text" as source:
-            if (note := block[source].strip()) and not (is_json and source == "text"):
+            # The last resort's text is the plan itself.
+            if (note := block[source].strip()) and not note.startswith('{"'):
                 events.record(session, run, "progress", source=source, text=storable(note[:_NOTE_CHARACTERS]))
         case "tool_use":
             shown = {} if block["name"] == SUBMIT_PLAN else block["input"]

@@ -9,15 +9,16 @@ from functools import lru_cache
 from uuid import UUID, uuid4
 
 from pydantic import BaseModel
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
+from models.batches import BatchOptions
 from models.conversation import Setup
 from models.fields import Json, decimal_string
-from models.profile import Profile
+from models.profile import Effort, Profile
 from models.runs import NewRun
-from models.tables import FrozenSetup, IdempotencyKey, Repo, Run, Team
+from models.tables import ECONOMY, LIVE_BATCH, SINGLE, FrozenSetup, IdempotencyKey, Repo, Run, Team
 from planyard.access.actors import Actor
 from planyard.agent.profiles import choose_profile
 from planyard.agent.request import advisor_uses_left, input_ceiling, token_ceiling
@@ -25,6 +26,7 @@ from planyard.agent.setup import freeze
 from planyard.agent.transcript import Transcript
 from planyard.billing.bounds import Quote
 from planyard.billing.budgets import round_up
+from planyard.db import copy_rows
 from planyard.errors import Conflict, Invalid
 from planyard.queue import wake_after_commit
 from planyard.repos.overview import LIKELY_BYTES, OVERVIEW_BYTES
@@ -44,12 +46,14 @@ def submit_run(session: Session, runtime: Runtime, actor: Actor, new: NewRun, id
     return run_id
 
 
-def replayed(session: Session, actor: Actor, key: str | None, body: BaseModel, new_id: UUID) -> UUID | None:
+def replayed(
+    session: Session, actor: Actor, key: str | None, body: BaseModel, new_id: UUID, file: bytes = b""
+) -> UUID | None:
     """The id that this key made before, if any. A racing twin waits here until the first has committed."""
     if key is None:
         return None
     canonical = json.dumps(body.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-    digest = hashlib.sha256(canonical.encode()).hexdigest()
+    digest = hashlib.sha256(canonical.encode() + file).hexdigest()
     record = insert(IdempotencyKey).values(team_id=actor.team_id, key=key, body_sha256=digest, created_id=new_id)
     if session.scalar(record.on_conflict_do_nothing().returning(IdempotencyKey.created_id)):
         return None
@@ -70,13 +74,18 @@ class Frozen:
 class Intake:
     """Checks and stores one submission, looking up each repository and profile once."""
 
-    def __init__(self, session: Session, runtime: Runtime, actor: Actor, batch_budget: Decimal | None = None) -> None:
+    def __init__(self, session: Session, runtime: Runtime, actor: Actor, batch: BatchOptions | None = None) -> None:
         self._session, self._runtime, self._actor = session, runtime, actor
+        self._lane = batch.lane if batch else "live"
+        self._priority = SINGLE if batch is None else ECONOMY if batch.lane == "economy" else LIVE_BATCH
         team_budget = session.scalar(select(Team.monthly_budget_usd).where(Team.id == actor.team_id))
-        self._shared_caps = {"The batch's budget": batch_budget, "The team's monthly budget": team_budget}
+        self._shared_caps = {
+            "The batch's budget": batch.budget_usd if batch else None,
+            "The team's monthly budget": team_budget,
+        }
         self._repos: dict[str, Repo] = {}
         self._setups: dict[tuple[object, ...], Frozen] = {}
-        self._history: dict[str, Decimal | None] = {}
+        self._history: dict[str, list[Decimal]] = {}
         self._estimates: dict[tuple[str, int], tuple[Decimal, Decimal]] = {}
 
     def row(self, new: NewRun) -> Json:
@@ -84,7 +93,7 @@ class Intake:
         if new.repo not in self._repos:
             self._repos[new.repo] = find_repo(self._session, self._actor, new.repo)
         repo, name = self._repos[new.repo], new.profile or settings.default_profile
-        frozen = self._frozen(name, new)
+        frozen = self._frozen(name, new.model, new.effort)
         minimum, expected = self._estimate(frozen, new.request)
         budget = settings.default_budget_usd if new.budget_usd is None else new.budget_usd
         for whose, cap in {"The budget": budget, **self._shared_caps}.items():
@@ -100,7 +109,8 @@ class Intake:
             "requested_by": self._actor.name,
             "repo_id": repo.id,
             "ref": new.ref or repo.default_ref,
-            "title": new.request.strip().partition("\n")[0].strip()[:120],
+            "priority": self._priority,
+            "title": title_of(new.request),
             "request": new.request,
             "ticket": new.ticket.model_dump() if new.ticket else None,
             "tags": new.tags,
@@ -113,42 +123,57 @@ class Intake:
         }
 
     def store(self, rows: list[Json]) -> None:
+        for frozen in self._setups.values():
+            stored = insert(FrozenSetup).values(sha256=frozen.sha256, document=frozen.setup.model_dump(mode="json"))
+            self._session.execute(stored.on_conflict_do_nothing())
         # Rising by a microsecond a row, so that a batch starts and lists in the order given.
         now = self._session.scalars(select(func.now())).one()
         for position, row in enumerate(rows):
             row["created_at"] = row["due_at"] = now + timedelta(microseconds=position - len(rows))
-        self._session.execute(insert(Run).execution_options(render_nulls=True), rows)
+        copy_rows(self._session, Run.__table__, rows)
         wake_after_commit(self._session, len(rows))
 
-    def _frozen(self, name: str, new: NewRun) -> Frozen:
-        key = (name, new.model, new.effort)
+    def costs(self, profile: str | None, model: str | None, effort: Effort | None) -> tuple[list[Decimal], Decimal]:
+        """What the latest such plans cost, cheapest first, and what the next is expected to."""
+        frozen = self._frozen(profile or self._runtime.settings.default_profile, model, effort)
+        return self._past_costs(frozen.sha256), self._estimate(frozen, "")[1]
+
+    def _frozen(self, name: str, model: str | None, effort: Effort | None) -> Frozen:
+        key = (name, model, effort)
         if key not in self._setups:
-            profile = choose_profile(self._runtime.profiles, name, new.model, new.effort)
-            frozen = self._setups[key] = _freeze(profile.model_dump_json())
-            stored = insert(FrozenSetup).values(sha256=frozen.sha256, document=frozen.setup.model_dump(mode="json"))
-            self._session.execute(stored.on_conflict_do_nothing())
+            profile = choose_profile(self._runtime.profiles, name, model, effort)
+            if self._lane == "economy":
+                # Its turns can be an hour apart.
+                profile = profile.model_copy(update={"cache_ttl": "1h"})
+            self._setups[key] = _freeze(profile.model_dump_json())
         return self._setups[key]
+
+    def _past_costs(self, sha256: str) -> list[Decimal]:
+        if sha256 not in self._history:
+            recent = (
+                select(Run.cost_usd)
+                .where(Run.setup_sha256 == sha256, text("status = 'succeeded'"))
+                .order_by(Run.finished_at.desc())
+            )
+            self._history[sha256] = sorted(self._session.scalars(recent.limit(_HISTORY_RUNS)))
+        return self._history[sha256]
 
     def _estimate(self, frozen: Frozen, request: str) -> tuple[Decimal, Decimal]:
         """The least budget for one turn of reading and one for the plan, and the likely cost."""
         tokens = frozen.opening_tokens + -(-token_ceiling(request) // 500) * 500
         if (key := (frozen.sha256, tokens)) not in self._estimates:
             setup = frozen.setup
-            quote = Quote(self._runtime.prices, setup.profile, tokens, advisor_uses_left(setup, Transcript()))
-            self._estimates[key] = (round_up(quote.floor + quote.wrap_up), self._average(frozen) or quote.typical_run)
+            quote = Quote(
+                self._runtime.prices, setup.profile, tokens, advisor_uses_left(setup, Transcript()), self._lane
+            )
+            past = self._past_costs(frozen.sha256)
+            expected = round(sum(past, Decimal(0)) / len(past), 6) if past else quote.typical_run
+            self._estimates[key] = round_up(quote.floor + quote.wrap_up), expected
         return self._estimates[key]
 
-    def _average(self, frozen: Frozen) -> Decimal | None:
-        if frozen.sha256 not in self._history:
-            recent = (
-                select(Run.cost_usd)
-                .where(Run.setup_sha256 == frozen.sha256, Run.status == "succeeded")
-                .order_by(Run.finished_at.desc())
-                .limit(_HISTORY_RUNS)
-                .subquery()
-            )
-            self._history[frozen.sha256] = self._session.scalar(select(func.round(func.avg(recent.c.cost_usd), 6)))
-        return self._history[frozen.sha256]
+
+def title_of(request: str) -> str:
+    return request[:2000].strip().partition("\n")[0].strip()[:120]
 
 
 @lru_cache(maxsize=256)

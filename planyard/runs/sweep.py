@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 import structlog
-from sqlalchemy import any_, delete, exists, func, select, update
+from sqlalchemy import delete, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from models.runs import UNFINISHED
-from models.tables import Event, Repo, Run, TranscriptEntry, Worker
+from models.tables import Event, Prefix, Repo, Run, TranscriptEntry, Worker
 from planyard.runs.admission import STARTED
+from planyard.runs.leases import is_alive, is_renewed
 from planyard.runs.lifecycle import release, schedule, stop
 from planyard.runs.settle import write_off
 
@@ -22,10 +23,9 @@ log = structlog.get_logger()
 def expire_lease(session: Session, lease_seconds: float) -> bool:
     """Take back one run whose worker has gone. One per transaction keeps the order of locks."""
     cutoff = func.now() - timedelta(seconds=lease_seconds)
-    renewed = exists().where(Worker.heartbeat_at > cutoff, Run.lease == any_(Worker.leases))
     run = session.scalar(
         select(Run)
-        .where(Run.lease.is_not(None), Run.leased_at < cutoff, ~renewed)
+        .where(Run.leased_at < cutoff, ~is_renewed(Run.lease, lease_seconds))
         .limit(1)
         .with_for_update(skip_locked=True, key_share=True)
     )
@@ -44,7 +44,11 @@ def expire_lease(session: Session, lease_seconds: float) -> bool:
 
 
 def forget_dead_workers(session: Session, lease_seconds: float) -> None:
-    session.execute(delete(Worker).where(Worker.heartbeat_at < func.now() - timedelta(seconds=lease_seconds)))
+    session.execute(delete(Worker).where(~is_alive(lease_seconds)))
+
+
+def forget_prefixes(session: Session) -> None:
+    session.execute(delete(Prefix).where(Prefix.until < func.now()))
 
 
 def flag_homeless_runs(session: Session) -> int:

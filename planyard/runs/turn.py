@@ -13,12 +13,13 @@ from planyard.db import OUTAGES
 from planyard.errors import PlanyardError
 from planyard.provider.send import Provider
 from planyard.repos.git import is_unwanted
-from planyard.runs import holds
+from planyard.runs import holds, prefixes
 from planyard.runs.claim import SUSPECT_CRASHES, Appetite, Claim, claim_run
+from planyard.runs.economy import EconomyLane
 from planyard.runs.leases import Lease, Leases
 from planyard.runs.lifecycle import lock_run, release, stop
 from planyard.runs.prepare import Preparation
-from planyard.runs.settle import settle, write_off
+from planyard.runs.settle import Sent, settle, write_off
 from planyard.runtime import Runtime
 
 log = structlog.get_logger()
@@ -29,6 +30,7 @@ class TurnDriver:
         self.runtime = runtime
         self.leases = Leases(runtime.settings)
         self.provider = Provider(runtime.settings)
+        self.economy = EconomyLane(runtime, self.provider, self.leases)
         self.draining = False
         # One suspect at a time, so that the next crash tells them apart.
         self._suspect = threading.Lock()
@@ -36,7 +38,7 @@ class TurnDriver:
     def appetite(self, own_slots: int = 0) -> Appetite:
         slots = self.runtime.settings.slots
         # A tenth of the slots is kept for single runs, so that a batch never makes a person wait.
-        room_for_batches = self.leases.busy - own_slots < slots - slots // 10
+        room_for_batches = self.leases.busy - own_slots < max(1, slots - max(1, slots // 10))
         return Appetite(self.leases.home, slots, room_for_batches, suspects=not self._suspect.locked())
 
     def take_turn(self) -> bool:
@@ -81,23 +83,28 @@ class TurnDriver:
         if claim.probing:
             self.provider.reload_keys()
         prepared = Preparation(runtime, claim, self.leases.home).run()
-        if prepared is None:
+        if prepared is None or prepared.lane == "economy":
             return
+        sent = Sent(claim.run.id, prepared.attempt_id, claim.lease, claim.setup, claim.probing)
 
         def listen(kind: str, text: str) -> None:
             if kind != "accepted":
                 runtime.feed.tell(claim.run.id, kind, text)
-            elif claim.probing:
-                # If this fails, the next probe lifts the hold.
+            elif claim.probing or prepared.leads:
+                # If this fails, another run probes or leads in a moment.
                 with suppress(*OUTAGES), runtime.transaction() as session:
                     holds.lift(session, claim.probing, claim.claimed_at, runtime.settings.slots)
+                    if prepared.leads:
+                        prefixes.mark_cached(session, prepared.leads)
 
         began = time.monotonic()
         result = self.provider.send(prepared.request, claim.setup.betas, listen, lease.switch)
         seconds = time.monotonic() - began
 
         def commit(session: Session) -> None:
-            settle(session, runtime, claim, prepared, result)
+            settle(session, runtime, sent, result)
+            if prepared.leads and result.failure:
+                prefixes.give_up_lead(session, prepared.leads)
             metrics.time_turn(session, seconds)
 
         runtime.persist(commit)

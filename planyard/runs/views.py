@@ -117,7 +117,7 @@ def _attempts(session: Session, run: Run) -> Sequence[Attempt]:
 
 
 def _usage_items(attempt: Attempt) -> list[UsageItem]:
-    shared: Json = {"turn": attempt.turn, "attempt": attempt.number, "outcome": attempt.outcome}
+    shared: Json = {"turn": attempt.turn, "attempt": attempt.number, "outcome": attempt.outcome, "lane": attempt.lane}
     if attempt.outcome == "unknown":
         bound = attempt.bound_usd
         return [

@@ -30,6 +30,7 @@ class Prompt:
         self.breakpoints: dict[int, str] = {}
         self._digest = hashlib.sha256()
         self._scoped_tokens = 0
+        self.misses = False
         for block in (*body.get("tools", ()), *blocks_in({"content": body.get("system")})):
             self.extend(block)
         # Changing any of these keeps the tools and the system prompt, and loses the messages.
@@ -71,7 +72,9 @@ class PromptCache:
         written = {"5m": 0, "1h": 0}
         with self._lock:
             now = self.clock()
-            read = covered = max((self._read(model, prompt, at, now) for at in breakpoints), default=0)
+            read = covered = max(
+                (self._read(model, prompt, at, now) for at in breakpoints if not prompt.misses), default=0
+            )
             for at, ttl in sorted(breakpoints.items()):
                 prefix = prompt.prefixes[at]
                 if prefix.tokens >= MODELS[model].min_cached:

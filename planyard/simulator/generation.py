@@ -16,9 +16,11 @@ _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_cr
 
 
 class Generation:
-    def __init__(self, request: Request, reply: Reply, cache: PromptCache) -> None:
+    def __init__(self, request: Request, reply: Reply, cache: PromptCache, cache_hits: bool) -> None:
         self._request, self._reply, self._cache = request, reply, cache
         self._prompt, self._model = Prompt(request), str(request.body["model"])
+        # In a batch a hit is luck, but later passes of one request still read what the first wrote.
+        self._prompt.misses = not cache_hits
         self._uses = request.advisor_uses
         self._content: list[Json] = []
         self._iterations: list[Json] = []
@@ -71,6 +73,7 @@ class Generation:
     def _current_pass(self) -> Json:
         if self._pass is None:
             usage = self._cache.use(self._model, self._prompt, self._request.body.get("cache_control"))
+            self._prompt.misses = False
             self._pass = {"type": "message", **usage, "output_tokens": 0}
         return self._pass
 
@@ -125,7 +128,9 @@ class Generation:
         self._add({"type": "advisor_tool_result", "tool_use_id": call_id, "content": result})
 
     def _bill(self, model: str, usage: Json) -> None:
-        self.cost += charge(model, usage, self._request.body.get("inference_geo") == "us")
+        self.cost += charge(model, usage, self._request.body.get("inference_geo") == "us") / (
+            2 if self._request.in_batch else 1
+        )
 
     def _usage(self) -> Json:
         """As in the API, the top level leaves out the advisor and any model that declined."""
@@ -138,7 +143,7 @@ class Generation:
         return {
             **{count: sum(usage[count] for usage in served) for count in _COUNTS},
             "cache_creation": split,
-            "service_tier": "standard",
+            "service_tier": "batch" if self._request.in_batch else "standard",
             "inference_geo": self._request.body.get("inference_geo", "global"),
             **({"iterations": self._iterations} if self._request.advisor or len(self._iterations) > 1 else {}),
         }

@@ -31,7 +31,7 @@ def plan_like_a_model(request: Request) -> Reply:
         if request.advisor and not request.blocks("server_tool_use"):
             reply = _saying(request, "I have an approach, and will check it with the advisor.", consult())
             return Reply(reply.blocks, leave_advisor_open=True)
-        if "end your turn" in request.body["system"] and request.turn_start == 0:
+        if "end your turn" in str(request.body["system"]) and request.turn_start == 0:
             return Reply([text("I have read the code that this request touches.")])
     return _saying(request, "Writing the plan.", call("submit_plan", **_plan(request, ticket[1])))
 

@@ -28,6 +28,7 @@ def _unmarked(block: object) -> object:
 class Request:
     body: Json
     betas: set[str]
+    in_batch: bool = False
 
     @property
     def messages(self) -> list[Json]:

@@ -41,6 +41,8 @@ def _parameters(request: Request, model: Model) -> Iterator[str]:
     body = request.body
     output = body.get("output_config", {})
     yield from (f"{field}: Extra inputs are not permitted" for field in body.keys() - _FIELDS)
+    if request.in_batch and body.keys() & {"stream", "fallbacks"}:
+        yield "stream and fallbacks are not supported in a batch"
     if not 1 <= body.get("max_tokens", 0) <= 128_000:
         yield "max_tokens: must be between 1 and 128000"
     if not body.get("messages") or body["messages"][0]["role"] != "user":
@@ -124,7 +126,7 @@ def _roles(request: Request, model: Model) -> Iterator[str]:
 
 
 def _content(request: Request, _model: Model) -> Iterator[str]:
-    marks = int("cache_control" in request.body)
+    marks = sum("cache_control" in part for part in (request.body, *blocks_in({"content": request.body.get("system")})))
     for index, message in enumerate(request.messages):
         blocks = blocks_in(message)
         marks += sum("cache_control" in block for block in blocks)

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from uuid import uuid4
 
+from planyard.simulator.batches import MessageBatches, describe
 from planyard.simulator.cache import PromptCache
 from planyard.simulator.catalogue import MODELS, Json
 from planyard.simulator.generation import Generation
@@ -57,6 +58,7 @@ class Simulator:
         self.behaviour: Behaviour = plan_like_a_model
         self.api_key, self.pace = API_KEY, pace
         self.cache = PromptCache()
+        self.batches = MessageBatches(self._answer_in_batch)
         self.exchanges: list[Exchange] = []
         self._bill_file = bill_file
         self._lock = threading.Lock()
@@ -73,7 +75,7 @@ class Simulator:
         self._server.shutdown()
         self._server.server_close()
 
-    def answer(self, exchange: Exchange) -> Reply:
+    def answer(self, exchange: Exchange, cache_hits: bool = True) -> Reply:
         """Fills in the exchange, or raises the fault that rejects it."""
         if not self._bill_file:
             self.exchanges.append(exchange)
@@ -84,12 +86,21 @@ class Simulator:
         reply = step(exchange.request) if callable(step) else step
         if isinstance(reply, Fault):
             raise reply
-        generation = Generation(exchange.request, reply, self.cache)
+        generation = Generation(exchange.request, reply, self.cache, cache_hits)
         exchange.message, exchange.cost = generation.message, generation.cost
         if self._bill_file:
             with self._bill_file.open("a") as bill:
                 bill.write(json.dumps({"request_id": exchange.request_id, "cost_usd": f"{exchange.cost:f}"}) + "\n")
         return reply
+
+    def _answer_in_batch(self, params: Json, betas: set[str], cache_hits: bool) -> Json:
+        exchange = Exchange(Request(params, betas, in_batch=True), {"x-api-key": self.api_key})
+        try:
+            self.answer(exchange, cache_hits)
+        except Fault as fault:
+            exchange.fault = fault
+            return {"type": "expired"} if fault.code == "expired" else {"type": "errored", "error": _error_body(fault)}
+        return {"type": "succeeded", "message": exchange.message}
 
     def check_key(self, headers: dict[str, str]) -> None:
         # A request signed for AWS is taken on trust.
@@ -119,13 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
         """The exchanges are the log."""
 
     def do_GET(self) -> None:
-        try:
-            self.server.simulator.check_key(self._headers)
-            if not self.path.startswith("/v1/models"):
-                raise Fault(404, "Not found")
-        except Fault as fault:
-            return self._reject(fault, "req_models")
-        return self._send_json(200, {"data": [{"type": "model", "id": model} for model in MODELS], "has_more": False})
+        self.do_POST()
 
     def do_POST(self) -> None:
         length = int(self.headers.get("content-length", 0))
@@ -133,10 +138,36 @@ class _Handler(BaseHTTPRequestHandler):
         if len(raw) < length:
             raise ConnectionAbortedError
         betas = {beta.strip() for beta in self.headers.get("anthropic-beta", "").split(",")} - {""}
-        exchange = Exchange(Request({}, betas), self._headers)
+        path = self.path.partition("?")[0].split("/")[2:]
+        if path == ["messages"]:
+            return self._message(Exchange(Request({}, betas), self._headers), raw)
         try:
-            if self.path.partition("?")[0] != "/v1/messages":
-                raise Fault(404, "Not found")
+            self.server.simulator.check_key(self._headers)
+            return self._send_json(200, self._other(path, raw, betas))
+        except Fault as fault:
+            return self._reject(fault, f"req_{uuid4().hex[:24]}")
+
+    def _other(self, path: list[str], raw: bytes, betas: set[str]) -> Json | list[Json]:
+        batches, url = self.server.simulator.batches, self.server.simulator.url
+        match self.command, path:
+            case "GET", ["models"]:
+                return {"data": [{"type": "model", "id": model} for model in MODELS], "has_more": False}
+            case "POST", ["messages", "batches"]:
+                return describe(batches.create(_parse(raw), betas), url)
+            case "GET", ["messages", "batches"]:
+                newest_first = list(batches.all.values())[::-1]
+                return {"data": [describe(batches.advance(batch), url) for batch in newest_first], "has_more": False}
+            case "GET", ["messages", "batches", batch_id]:
+                return describe(batches.find(batch_id), url)
+            case "POST", ["messages", "batches", batch_id, "cancel"]:
+                batches.find(batch_id).cancelled = True
+                return describe(batches.all[batch_id], url)
+            case "GET", ["messages", "batches", batch_id, "results"] if results := batches.find(batch_id).results:
+                return results
+        raise Fault(404, "Not found")
+
+    def _message(self, exchange: Exchange, raw: bytes) -> None:
+        try:
             exchange.request.body = _parse(raw)
             reply = self.server.simulator.answer(exchange)
             assert exchange.message is not None
@@ -184,8 +215,8 @@ class _Handler(BaseHTTPRequestHandler):
         retry = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
         self._send_json(fault.status, _error_body(fault), {"request-id": request_id, **retry})
 
-    def _send_json(self, status: int, body: Json, headers: dict[str, str] | None = None) -> None:
-        data = json.dumps(body).encode()
+    def _send_json(self, status: int, body: Json | list[Json], headers: dict[str, str] | None = None) -> None:
+        data = "\n".join(map(json.dumps, body if isinstance(body, list) else [body])).encode()
         self._begin(status, {"content-type": "application/json", "content-length": str(len(data)), **(headers or {})})
         self.wfile.write(data)
 

@@ -36,8 +36,8 @@ def test_runs_on_one_commit_share_a_cached_opening_that_holds_no_ticket(service)
     first_turn = len(service.requests)
     service.run(request="Add invoices")
     assert service.simulator.exchanges[first_turn].message["usage"]["cache_read_input_tokens"] > 1000
-    assert "invoices" not in service.requests[-1]["system"]
-    assert "small shop" not in service.requests[-1]["system"]
+    assert "invoices" not in str(service.requests[-1]["system"])
+    assert "small shop" not in str(service.requests[-1]["system"])
 
 
 def test_deep_reads_at_medium_effort_and_plans_at_high(service):

@@ -9,7 +9,7 @@ RUN = {"repo": "shop", "request": "CONFIDENTIAL api request"}
 def routes(service, run_id):
     for path, methods in service.app.openapi()["paths"].items():
         for method in methods:
-            yield method.upper(), re.sub(r"\{\w+\}", run_id, path)
+            yield method.upper(), re.sub(r"\{\w+\}", run_id, path.replace("{action}", "cancel"))
 
 
 def test_every_route_but_the_probes_needs_a_key(service):
@@ -39,7 +39,7 @@ def test_a_member_finds_no_trace_of_another_teams_runs_or_repositories(service):
     outsider = service.client("member", "web")
     for some_id in (run_id, batch_id):
         for method, path in routes(service, some_id):
-            if path.startswith(("/v1/runs/", "/v1/batches/", "/v1/evaluations/")):
+            if some_id in path and path.startswith(("/v1/runs/", "/v1/batches/", "/v1/evaluations/")):
                 body = {"feedback": "More"} if path.endswith("revise") else {"budget_usd": 9}
                 assert outsider.request(method, path, json=body).status_code == 404, path
     assert outsider.get("/v1/runs", params={"team": "platform"}).json()["items"] == []

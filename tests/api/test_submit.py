@@ -108,7 +108,7 @@ def test_lists_page_by_cursor_newest_first(service):
 def test_a_batch_with_bad_items_names_them_and_queues_nothing(service):
     response = service.api.post("/v1/batches", json={"items": [RUN, {**RUN, "repo": "x"}, {**RUN, "profile": "y"}]})
     assert response.status_code == 422
-    assert [f"items.{n}" in response.json()["detail"] for n in range(3)] == [False, True, True]
+    assert [f"Item {n}:" in response.json()["detail"] for n in (1, 2, 3)] == [False, True, True]
     assert service.sql("TABLE runs") == []
 
 

@@ -76,7 +76,26 @@ def test_budgets_can_be_raised(planyard, service):
     assert json.loads(planyard("runs", "budget", run["id"], "7.5", "--json"))["budget_usd"] == "7.5"
     assert json.loads(planyard("batch", "budget", batch["id"], "9", "--json"))["budget_usd"] == "9"
     assert "cancelled" in planyard("runs", "cancel", run["id"])
-    assert "cancelled=1" in planyard("batch", "show", batch["id"])
+    assert "cancelled=1" in planyard("batch", "list")
+
+
+@pytest.mark.usefixtures("working")
+def test_a_backlog_from_file_to_folder(planyard, terminal, project, tmp_path):
+    assert planyard("repos", "import", "-", stdin=f"name,source,tags\nsvc,{project},python\n").startswith("1 added")
+    (tickets := tmp_path / "t.csv").write_text("Key,Title,Status\nA-1,Limit the api,Open\nA-2,Old,Done\n")
+    preview = planyard("batch", "submit", tickets, "--tag", "python", "--repo", "shop", "--dry-run")
+    assert all(part in preview for part in ("2 runs in 2 repositories", "1 closed", "only a title", "economy lane"))
+    batch = json.loads(planyard("batch", "submit", tickets, "--map", "project:A=svc", "--watch", "--json"))
+    assert "S=0,M=1,L=0" in planyard("batch", "show", batch["id"])
+    for destination in ("plans", "plans.xlsx"):
+        planyard("batch", "export", batch["id"], tmp_path / destination)
+    assert len(list((tmp_path / "plans" / "svc").glob("A-1-Limit-the-api-*.md"))) == 1
+    planyard("batch", "export", batch["id"], tmp_path / "plans", code=1)
+    assert "not empty" in terminal.stderr
+
+    options = ["--request", "Move on", "--repo", "s*", "--lane", "economy", "--deadline", "8h", "--json"]
+    fanned = json.loads(planyard("batch", "submit", *options))
+    assert "paused=2" in planyard("batch", "pause", fanned["id"])
 
 
 def test_doctor_exits_one_when_a_check_fails(planyard, service, closed_port):

@@ -193,8 +193,7 @@ def test_started_runs_go_first_then_teams_take_turns_with_single_runs_before_bat
     service.driver.take_turn()
     service.submit("single")
     service.client("member", "web").post("/v1/runs", json={"repo": "shop", "request": "web"})
-    while service.driver.take_turn():
-        pass
+    service.drain()
     order = [request["messages"][0]["content"][1]["text"].split("\n")[1] for request in service.requests]
     assert order == [title for title in ("batch 0", "web", "single", "batch 1", "batch 2") for _ in range(4)]
 
@@ -205,6 +204,7 @@ def test_a_batch_leaves_some_slots_for_single_runs(start_service, gate):
     service.call("POST", "/v1/batches", {"items": [{"repo": "shop", "request": "batch"}] * 12})
     for _ in range(9):
         service.turn_in_flight()
+        wait_for(lambda: service.sql("SELECT 1 FROM prefixes WHERE is_cached"))
     assert not service.driver.take_turn()
     single = service.submit()
     service.turn_in_flight()

@@ -1,0 +1,1 @@
+"""Runs submitted together, under one budget."""

@@ -1,0 +1,107 @@
+"""Reading batches: progress, and what their plans come to."""
+
+from collections import defaultdict
+from decimal import Decimal
+from uuid import UUID
+
+from sqlalchemy import and_, func, select
+from sqlalchemy.orm import Session
+
+from models.batches import BatchSummary, BatchView, OpenQuestions, Overlap, RepoTotals, RunRef, Saving
+from models.fields import Page
+from models.tables import Attempt, Batch, LedgerRow, Repo, Run, StoredPlan, Team
+from planyard.access.actors import Actor
+from planyard.billing.budgets import spend_of
+from planyard.db import newest_first
+from planyard.errors import NotFound
+from planyard.runs import holds
+from planyard.settings import Settings
+
+LATEST_PLAN = and_(StoredPlan.run_id == Run.id, StoredPlan.version == Run.plan_version)
+
+
+def find_batch(session: Session, actor: Actor, batch_id: UUID, lock: bool = False) -> Batch:
+    batch = session.get(Batch, batch_id, with_for_update={"key_share": True} if lock else None)
+    if batch is None or not actor.sees_team(batch.team_id):
+        raise NotFound(f"There is no batch with the id {batch_id}.")
+    return batch
+
+
+def show_batch(session: Session, settings: Settings, actor: Actor, batch_id: UUID) -> BatchView:
+    session.flush()
+    batch = find_batch(session, actor, batch_id)
+    counts = session.execute(select(Run.status, func.count()).where(Run.batch_id == batch.id).group_by(Run.status))
+    hold = holds.by_scope(session).get(holds.EVERY_MODEL)
+    return BatchView(
+        **spend_of(batch),
+        **{name: getattr(batch, name) for name in ("id", "lane", "deadline", "skipped", "created_at")},
+        team=session.get_one(Team, batch.team_id).name,
+        counts={status: count for status, count in counts},
+        reason=hold.reason if hold and actor.can("read_content") else None,
+        reason_code=hold.code if hold else None,
+        simulated=settings.simulate,
+    )
+
+
+def list_batches(session: Session, settings: Settings, actor: Actor, cursor: str | None, limit: int) -> Page[BatchView]:
+    query = select(Batch) if actor.can("see_all_teams") else select(Batch).where(Batch.team_id == actor.team_id)
+    batches, cursor = newest_first(session, query, Batch, cursor, limit)
+    return Page(items=[show_batch(session, settings, actor, batch.id) for batch in batches], next_cursor=cursor)
+
+
+def summarise(session: Session, settings: Settings, actor: Actor, batch_id: UUID) -> BatchSummary:
+    actor.require("read_content")
+    view = show_batch(session, settings, actor, batch_id)
+    totals: dict[str, RepoTotals] = {}
+    touching: defaultdict[tuple[str, str], list[RunRef]] = defaultdict(list)
+    questions = []
+    columns = (Run.id, Run.title, Run.ticket, Run.status, Run.cost_usd, Repo.name, StoredPlan.document)
+    query = (
+        select(*columns)
+        .join(Repo, Repo.id == Run.repo_id)
+        .outerjoin(StoredPlan, LATEST_PLAN)
+        .where(Run.batch_id == batch_id)
+    )
+    for run_id, title, ticket, status, cost, repo, plan in session.execute(
+        query.order_by(Run.created_at).execution_options(yield_per=500)
+    ):
+        total = totals.setdefault(
+            repo, RepoTotals(repo=repo, runs=0, plans=0, sizes=dict.fromkeys("SML", 0), cost_usd=Decimal(0))
+        )
+        total.runs += 1
+        total.cost_usd += cost
+        if status == "succeeded":
+            total.plans += 1
+            total.sizes[plan["size"]] += 1
+            ref = RunRef(run_id=run_id, name=(ticket or {}).get("key") or title)
+            for change in plan["files"]:
+                touching[repo, change["path"]].append(ref)
+            if plan["questions"]:
+                questions.append(OpenQuestions(**dict(ref), repo=repo, questions=plan["questions"]))
+    overlaps = [Overlap(repo=repo, path=path, runs=runs) for (repo, path), runs in touching.items() if len(runs) > 1]
+    return BatchSummary(
+        **dict(view),
+        repos=[totals[repo] for repo in sorted(totals)],
+        questions=questions,
+        overlaps=sorted(overlaps, key=lambda overlap: (-len(overlap.runs), overlap.repo, overlap.path)),
+        saving=_saving(session, batch_id),
+    )
+
+
+def _saving(session: Session, batch_id: UUID) -> Saving | None:
+    economy = and_(
+        Attempt.run_id.in_(select(Run.id).where(Run.batch_id == batch_id)), Attempt.live_cost_usd.is_not(None)
+    )
+    live = session.scalar(select(func.sum(Attempt.live_cost_usd)).where(economy))
+    if live is None:
+        return None
+    written = LedgerRow.cache_write_1h_tokens + LedgerRow.cache_write_5m_tokens
+    sums = select(func.sum(LedgerRow.cost_usd), func.sum(LedgerRow.cache_read_input_tokens), func.sum(written))
+    row = session.execute(sums.join(Attempt, Attempt.id == LedgerRow.attempt_id).where(economy)).one()
+    paid, read, wrote = (Decimal(total or 0) for total in row)
+    return Saving(
+        economy_cost_usd=paid,
+        live_cost_usd=live,
+        saved_usd=live - paid,
+        cache_hit_rate=round(float(read / (read + wrote or 1)), 3),
+    )

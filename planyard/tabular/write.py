@@ -1,0 +1,118 @@
+"""Writing a table as CSV, xlsx, JSON or JSON Lines, in constant memory. Text never becomes a formula."""
+
+import csv
+import io
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import chain, islice
+from typing import IO, Any, Literal
+
+from models.fields import decimal_string
+from planyard.text import printable
+
+Format = Literal["csv", "xlsx", "json", "jsonl"]
+
+MEDIA_TYPES = {
+    "csv": "text/csv",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "json": "application/json",
+    "jsonl": "application/jsonl",
+}
+_ROWS_PER_CHUNK = 500
+_SHEET_ROWS, _CELL_CHARACTERS = 1_048_575, 32_767
+
+
+def write_table(
+    format: Format, columns: Sequence[str], rows: Iterable[Sequence[object]], bom: bool = True
+) -> Iterator[bytes]:
+    """Without the `bom`, Excel would not take a CSV file for UTF-8."""
+    if format == "xlsx":
+        yield from _xlsx(columns, rows)
+        return
+    lines = _csv(chain([columns], rows), bom) if format == "csv" else _json(columns, rows, format == "json")
+    while chunk := "".join(islice(lines, _ROWS_PER_CHUNK)):
+        yield chunk.encode()
+
+
+def stream_file(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(lambda: file.read(1 << 16), b"")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Decimal):
+        return decimal_string(value)
+    return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        value = "\n".join(map(str, value))
+    elif isinstance(value, dict):
+        value = json.dumps(value, ensure_ascii=False)
+    return printable(value) if isinstance(value, str) else "" if value is None else str(_plain(value))
+
+
+def _csv(rows: Iterable[Sequence[object]], bom: bool) -> Iterator[str]:
+    def inert(value: object) -> str:
+        text = _cell(value)
+        return f"'{text}" if isinstance(value, str | list) and text.lstrip()[:1] in ("=", "+", "-", "@") else text
+
+    buffer = io.StringIO()
+    buffer.write("\ufeff" * bom)
+    writer = csv.writer(buffer)
+    for row in rows:
+        writer.writerow(map(inert, row))
+        yield buffer.getvalue()
+        buffer.seek(0)
+        buffer.truncate()
+
+
+def _json(columns: Sequence[str], rows: Iterable[Sequence[object]], wrapped: bool) -> Iterator[str]:
+    if wrapped:
+        yield '{"items": [\n'
+    for position, row in enumerate(rows):
+        yield (
+            ("," if wrapped and position else "")
+            + json.dumps(dict(zip(columns, row, strict=True)), default=_plain)
+            + "\n"
+        )
+    if wrapped:
+        yield "]}\n"
+
+
+def _xlsx(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:
+    import xlsxwriter  # slow to import, and seldom needed
+
+    with tempfile.TemporaryFile() as file:
+        with xlsxwriter.Workbook(file, {"constant_memory": True, "remove_timezone": True, "use_zip64": True}) as book:
+            bold, day, moment = (
+                book.add_format(style)
+                for style in ({"bold": True}, {"num_format": "yyyy-mm-dd"}, {"num_format": "yyyy-mm-dd hh:mm:ss"})
+            )
+
+            def add_sheet() -> Any:
+                sheet = book.add_worksheet()
+                sheet.set_column(0, len(columns) - 1, 18)
+                sheet.freeze_panes(1, 0)
+                for place, name in enumerate(columns):
+                    sheet.write_string(0, place, name, bold)
+                return sheet
+
+            sheet = add_sheet()
+            for position, row in enumerate(rows):
+                if position and not position % _SHEET_ROWS:
+                    sheet = add_sheet()
+                for place, value in enumerate(row):
+                    at = (position % _SHEET_ROWS + 1, place)
+                    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+                        sheet.write_number(*at, value)
+                    elif isinstance(value, date):
+                        sheet.write_datetime(*at, value, moment if isinstance(value, datetime) else day)
+                    elif text := _cell(value)[:_CELL_CHARACTERS]:
+                        # The writer takes `<r>...</r>` for markup of its own, and would not escape it.
+                        sheet.write_string(*at, f"{text} " if text.startswith("<r>") else text)
+        yield from stream_file(file)
