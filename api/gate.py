@@ -71,7 +71,9 @@ class Gate:
 
 def _limited(scope: Scope, headers: MutableHeaders, receive: Receive) -> Receive:
     megabytes = (
-        _MAX_BATCH_MB if scope["path"] in ("/v1/batches", "/v1/batches/import", "/v1/repos/import") else _MAX_BODY_MB
+        _MAX_BATCH_MB
+        if scope["path"] in ("/v1/batches", "/v1/batches/import", "/v1/repos/import", "/v1/reports/reconcile")
+        else _MAX_BODY_MB
     )
     declared, received = int(headers.get("content-length") or 0), 0
 

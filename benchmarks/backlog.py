@@ -11,9 +11,7 @@ import time
 from dataclasses import replace
 from decimal import Decimal
 
-import psutil
-
-from benchmarks.fleet import Fleet, report
+from benchmarks.fleet import Fleet, peak_memory, report
 from planyard.simulator.planner import plan_like_a_model
 from tests.harness import PROJECT, make_repo, wait_for
 
@@ -56,12 +54,9 @@ def accept():
     for tickets in (5000, 10_000, 50_000):
         with Fleet(workers=0) as fleet:
             upload(fleet, export_of(10, first=10**6), repo="shop")
-            api = psutil.Process(fleet.api.handle.pid)
-            data, idle, began = export_of(tickets), api.memory_info().rss, time.monotonic()
+            data, idle, began = export_of(tickets), peak_memory(fleet.api), time.monotonic()
             upload(fleet, data, repo="shop")
-            seconds = time.monotonic() - began
-            with open(f"/proc/{api.pid}/status") as status:  # noqa: PTH123
-                peak = next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+            seconds, peak = time.monotonic() - began, peak_memory(fleet.api)
             yield (
                 f"accept {tickets:,} tickets ({len(data) >> 20} MB)",
                 f"{seconds:.2f} s, {(peak - idle) >> 20} MB over idle",

@@ -129,3 +129,9 @@ def report(figures):
     width = max(map(len, figures))
     for name, value in figures.items():
         print(f"{name:<{width}}  {value}")
+
+
+def peak_memory(process):
+    """In bytes, since it started. Linux only."""
+    status = Path(f"/proc/{process.handle.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))

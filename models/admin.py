@@ -6,7 +6,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field, StringConstraints
 
-from models.fields import Budget, Input, Label, Line, Money, Name, Storable
+from models.fields import Budget, Input, Label, Line, Money, Name, Percent, Storable
 
 Role = Literal["viewer", "member", "finance", "admin"]
 Forge = Literal["github", "gitlab"]
@@ -27,16 +27,19 @@ class Spend(BaseModel):
 class TeamChange(Input):
     name: Name | None = None
     monthly_budget_usd: Budget | None = None
+    cost_centre: Label | None = Field(None, description="For runs submitted from now on")
+    markup_percent: Percent | None = Field(None, description="Added to its statements")
 
 
-class NewTeam(Input):
+class NewTeam(TeamChange):
     name: Name
-    monthly_budget_usd: Budget | None = None
 
 
 class TeamView(BaseModel):
     name: str
     monthly_budget_usd: Money | None
+    cost_centre: str | None
+    markup_percent: Money
     this_month: Spend
     created_at: datetime
 

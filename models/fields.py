@@ -37,6 +37,7 @@ Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN, max_length=100)]
 ModelId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:@-]*$", max_length=100)]
 Money = Annotated[Decimal, PlainSerializer(decimal_string, return_type=str, when_used="json")]
 Budget = Annotated[Money, Field(ge=0, le=10**9, decimal_places=8)]
+Percent = Annotated[Money, Field(ge=0, le=1000, decimal_places=4)]
 
 Item = TypeVar("Item")
 

@@ -1,4 +1,4 @@
-"""A price, as `planyard.toml` gives it."""
+"""A model's price, as users give it."""
 
 from decimal import Decimal
 from typing import Annotated
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from models.fields import Input
 
-Rate = Annotated[Decimal, Field(ge=0)]
+Rate = Annotated[Decimal, Field(ge=0, le=10**6, decimal_places=8)]
 
 
 class Price(Input):

@@ -78,6 +78,7 @@ class RunSummary(Spend):
     snapshot: bool = Field(description="`commit` is a snapshot of uncommitted files")
     team: str
     requested_by: str
+    cost_centre: str | None
     batch_id: UUID | None
     lane: Lane
     profile: str

@@ -41,6 +41,7 @@ _PROBE_MAX_TOKENS = 32
 def examine(runtime: Runtime, actor: Actor, options: DoctorOptions) -> list[Check]:
     actor.require("administer")
     with runtime.transaction() as session:
+        runtime.prices.refresh(session)
         checks = list(_servers(session, runtime))
         repos = session.scalars(visible_repos(actor).order_by(Repo.name)).all()
     with ThreadPoolExecutor(16) as pool:

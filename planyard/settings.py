@@ -38,6 +38,7 @@ class Settings(BaseModel):
 
     provider: Literal["anthropic", "aws"] = "anthropic"
     anthropic_api_key: SecretStr | None = None
+    anthropic_admin_key: SecretStr | None = None
     anthropic_base_url: str | None = None
     anthropic_aws_api_key: SecretStr | None = None
     anthropic_aws_base_url: str | None = None
@@ -49,6 +50,8 @@ class Settings(BaseModel):
     default_budget_usd: Budget = Decimal(5)
     profiles: dict[Name, Json] = {}
     prices: dict[ModelId, Price] = {}
+
+    billing_account: str = "anthropic"
 
     slots: int = Field(32, ge=1, le=2000)
     lease_seconds: float = Field(10, ge=1)

@@ -17,10 +17,13 @@ from planyard.db import newest_first, unique_name
 from planyard.errors import Conflict
 from planyard.runs.control import resume_paused
 
+# What finance may change about a team.
+_CHARGEBACK = {"cost_centre", "markup_percent"}
+
 
 def add_team(session: Session, actor: Actor, new: NewTeam) -> TeamView:
     actor.require("administer")
-    team = Team(name=new.name, monthly_budget_usd=new.monthly_budget_usd)
+    team = Team(**new.model_dump(exclude_none=True))
     with unique_name(session, "team", new.name):
         session.add(team)
     return _view(session, team)
@@ -33,8 +36,12 @@ def list_teams(session: Session, actor: Actor, cursor: str | None, limit: int) -
 
 
 def change_team(session: Session, actor: Actor, name: str, change: TeamChange) -> TeamView:
-    actor.require("administer")
+    actor.require("keep_books" if change.model_fields_set and change.model_fields_set <= _CHARGEBACK else "administer")
     team = find_team(session, name)
+    if "cost_centre" in change.model_fields_set:
+        team.cost_centre = change.cost_centre
+    if "markup_percent" in change.model_fields_set:
+        team.markup_percent = change.markup_percent or Decimal(0)
     if "monthly_budget_usd" in change.model_fields_set:
         # It may go below what is spent: that is how an admin stops a team's spending.
         month = lock_month(session, team.id, datetime.now(UTC))
@@ -66,6 +73,8 @@ def _view(session: Session, team: Team) -> TeamView:
     return TeamView(
         name=team.name,
         monthly_budget_usd=team.monthly_budget_usd,
+        cost_centre=team.cost_centre,
+        markup_percent=team.markup_percent,
         this_month=Spend(**spend_of(month)),
         created_at=team.created_at,
     )

@@ -249,7 +249,7 @@ class Service:
 
 _EVENTS = "SELECT data FROM events WHERE run_id = :run AND type = :type ORDER BY seq"
 _BOOKED = """
-    SELECT request_id, sum(cost_usd) FROM attempts JOIN ledger ON attempt_id = id
+    SELECT request_id, sum(cost_usd) FROM attempts JOIN ledger ON attempt_id = attempts.id
     GROUP BY request_id HAVING count(cost_usd) = count(*)
 """
 _PARTS = """

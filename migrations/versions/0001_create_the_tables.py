@@ -10,6 +10,14 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "closed_months",
+        sa.Column("month", sa.Date(), nullable=False),
+        sa.Column("closed_by", sa.Text(), nullable=False),
+        sa.Column("closed_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.Column("document", sa.JSON(none_as_null=True), nullable=False),
+        sa.PrimaryKeyConstraint("month", name=op.f("closed_months_pkey")),
+    )
+    op.create_table(
         "counters",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("label", sa.Text(), nullable=False),
@@ -39,11 +47,58 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("installation_pkey")),
     )
     op.create_table(
+        "ledger_days",
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("team_id", sa.Uuid(), nullable=False),
+        sa.Column("cost_centre", sa.Text(), nullable=False),
+        sa.Column("profile", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=False),
+        sa.Column("cost_usd", sa.Numeric(), server_default="0", nullable=False),
+        sa.Column("adjustments_usd", sa.Numeric(), server_default="0", nullable=False),
+        sa.Column("plans", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cache_read_input_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cache_write_5m_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cache_write_1h_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("web_searches", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("unpriced_iterations", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cache_saved_usd", sa.Numeric(), server_default="0", nullable=False),
+        sa.Column("economy_saved_usd", sa.Numeric(), server_default="0", nullable=False),
+        sa.PrimaryKeyConstraint(
+            "day",
+            "team_id",
+            "cost_centre",
+            "profile",
+            "model",
+            "role",
+            "lane",
+            "outcome",
+            name=op.f("ledger_days_pkey"),
+        ),
+    )
+    op.create_table(
         "prefixes",
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column("is_cached", sa.Boolean(), nullable=False),
         sa.Column("until", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("sha256", name=op.f("prefixes_pkey")),
+    )
+    op.create_table(
+        "price_rules",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("model", sa.Text(), nullable=True),
+        sa.Column("effective_from", sa.Date(), nullable=False),
+        sa.Column("rates", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("discount_percent", sa.Numeric(), nullable=True),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("author", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
+        sa.CheckConstraint("(rates IS NULL) <> (discount_percent IS NULL)", name=op.f("price_rules_rates_or_discount")),
+        sa.PrimaryKeyConstraint("id", name=op.f("price_rules_pkey")),
     )
     op.create_table(
         "provider_holds",
@@ -65,6 +120,8 @@ def upgrade() -> None:
         sa.Column("id", sa.Uuid(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("monthly_budget_usd", sa.Numeric(), nullable=True),
+        sa.Column("cost_centre", sa.Text(), nullable=True),
+        sa.Column("markup_percent", sa.Numeric(), server_default="0", nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.Column("removed_at", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("teams_pkey")),
@@ -146,6 +203,7 @@ def upgrade() -> None:
         sa.Column("team_id", sa.Uuid(), nullable=False),
         sa.Column("month", sa.Date(), nullable=False),
         sa.Column("last_started_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("is_closed", sa.Boolean(), server_default="false", nullable=False),
         sa.Column("admit_after", sa.DateTime(timezone=True), nullable=True),
         sa.Column("budget_usd", sa.Numeric(), nullable=True),
         sa.Column("cost_usd", sa.Numeric(), server_default="0", nullable=False),
@@ -195,6 +253,7 @@ def upgrade() -> None:
         sa.Column("team_id", sa.Uuid(), nullable=False),
         sa.Column("key_id", sa.Uuid(), nullable=False),
         sa.Column("requested_by", sa.Text(), nullable=False),
+        sa.Column("cost_centre", sa.Text(), server_default="", nullable=False),
         sa.Column("batch_id", sa.Uuid(), nullable=True),
         sa.Column("repo_id", sa.Uuid(), nullable=False),
         sa.Column("priority", sa.Integer(), nullable=False),
@@ -332,7 +391,6 @@ def upgrade() -> None:
         sa.Column("settled_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("unknown_usd", sa.Numeric(), server_default="0", nullable=False),
         sa.Column("estimate_usd", sa.Numeric(), nullable=True),
-        sa.Column("live_cost_usd", sa.Numeric(), nullable=True),
         sa.Column("request_id", sa.Text(), nullable=True),
         sa.Column("stop_reason", sa.Text(), nullable=True),
         sa.Column("input_transformations", sa.JSON(none_as_null=True), nullable=True),
@@ -348,6 +406,13 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("attempts_run_id_fkey")),
         sa.ForeignKeyConstraint(["team_id"], ["teams.id"], name=op.f("attempts_team_id_fkey")),
         sa.PrimaryKeyConstraint("id", name=op.f("attempts_pkey")),
+    )
+    op.create_index(
+        op.f("attempts_outcome_sent_at_idx"),
+        "attempts",
+        ["outcome", "sent_at"],
+        unique=False,
+        postgresql_where=sa.text("outcome IN ('open', 'unknown')"),
     )
     op.create_index(
         op.f("attempts_provider_batch_id_sent_at_idx"),
@@ -384,10 +449,19 @@ def upgrade() -> None:
         sa.Column("faults", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("excerpts", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("feedback", sa.Text(), nullable=True),
+        sa.Column("is_first_success", sa.Boolean(), nullable=False),
+        sa.Column("lane", sa.Text(), nullable=False),
         sa.Column("anchors", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("plans_run_id_fkey")),
         sa.PrimaryKeyConstraint("run_id", "version", name=op.f("plans_pkey")),
+    )
+    op.create_index(
+        op.f("plans_created_at_idx"),
+        "plans",
+        ["created_at"],
+        unique=False,
+        postgresql_where=sa.text("is_first_success"),
     )
     op.create_table(
         "transcript_entries",
@@ -401,35 +475,77 @@ def upgrade() -> None:
     )
     op.create_table(
         "ledger",
-        sa.Column("attempt_id", sa.Uuid(), nullable=False),
-        sa.Column("iteration", sa.Integer(), nullable=False),
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("attempt_id", sa.Uuid(), nullable=True),
+        sa.Column("iteration", sa.Integer(), nullable=True),
         sa.Column("type", sa.Text(), nullable=False),
-        sa.Column("model", sa.Text(), nullable=False),
-        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
-        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
-        sa.Column("cache_read_input_tokens", sa.BigInteger(), nullable=False),
-        sa.Column("cache_write_5m_tokens", sa.BigInteger(), nullable=False),
-        sa.Column("cache_write_1h_tokens", sa.BigInteger(), nullable=False),
-        sa.Column("web_searches", sa.BigInteger(), nullable=False),
+        sa.Column("sent_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("booked_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("team_id", sa.Uuid(), nullable=False),
+        sa.Column("run_id", sa.Uuid(), nullable=True),
+        sa.Column("cost_centre", sa.Text(), server_default="", nullable=False),
+        sa.Column("profile", sa.Text(), server_default="", nullable=False),
+        sa.Column("model", sa.Text(), server_default="", nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("lane", sa.Text(), server_default="", nullable=False),
+        sa.Column("outcome", sa.Text(), server_default="", nullable=False),
         sa.Column("rates", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("list_rates", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("terms", postgresql.ARRAY(sa.Text()), server_default="{}", nullable=False),
         sa.Column("cost_usd", sa.Numeric(), nullable=True),
+        sa.Column("corrects_id", sa.BigInteger(), nullable=True),
+        sa.Column("reason", sa.Text(), nullable=True),
+        sa.Column("author", sa.Text(), nullable=True),
+        sa.Column("input_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cache_read_input_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cache_write_5m_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cache_write_1h_tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("web_searches", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("unpriced_iterations", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cache_saved_usd", sa.Numeric(), server_default="0", nullable=False),
+        sa.Column("economy_saved_usd", sa.Numeric(), server_default="0", nullable=False),
+        sa.CheckConstraint(
+            "(attempt_id IS NULL) = (reason IS NOT NULL AND author IS NOT NULL)",
+            name=op.f("ledger_adjustment_says_why"),
+        ),
         sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name=op.f("ledger_attempt_id_fkey")),
-        sa.PrimaryKeyConstraint("attempt_id", "iteration", name=op.f("ledger_pkey")),
+        sa.PrimaryKeyConstraint("id", name=op.f("ledger_pkey")),
     )
-    op.execute("""
-        CREATE FUNCTION refuse_ledger_change() RETURNS trigger LANGUAGE plpgsql AS $$
-        BEGIN
-            RAISE EXCEPTION 'the ledger is append-only';
-        END $$;
-        CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON ledger
-        FOR EACH STATEMENT EXECUTE FUNCTION refuse_ledger_change()
-    """)
+    op.create_index(
+        "ledger_adjustments_idx", "ledger", ["id"], unique=False, postgresql_where=sa.text("attempt_id IS NULL")
+    )
+    op.create_index(op.f("ledger_attempt_id_iteration_idx"), "ledger", ["attempt_id", "iteration"], unique=True)
+    op.create_index(op.f("ledger_booked_at_idx"), "ledger", ["booked_at"], unique=False)
+    op.create_index(
+        op.f("ledger_corrects_id_idx"),
+        "ledger",
+        ["corrects_id"],
+        unique=False,
+        postgresql_where=sa.text("corrects_id IS NOT NULL"),
+    )
+    op.create_index(op.f("ledger_run_id_idx"), "ledger", ["run_id"], unique=False)
+    op.create_index(
+        op.f("ledger_sent_at_idx"),
+        "ledger",
+        ["sent_at"],
+        unique=False,
+        postgresql_where=sa.text("sent_at <> booked_at"),
+    )
 
 
 def downgrade() -> None:
-    op.execute("DROP FUNCTION refuse_ledger_change CASCADE")
+    op.drop_index(op.f("ledger_sent_at_idx"), table_name="ledger", postgresql_where=sa.text("sent_at <> booked_at"))
+    op.drop_index(op.f("ledger_run_id_idx"), table_name="ledger")
+    op.drop_index(
+        op.f("ledger_corrects_id_idx"), table_name="ledger", postgresql_where=sa.text("corrects_id IS NOT NULL")
+    )
+    op.drop_index(op.f("ledger_booked_at_idx"), table_name="ledger")
+    op.drop_index(op.f("ledger_attempt_id_iteration_idx"), table_name="ledger")
+    op.drop_index("ledger_adjustments_idx", table_name="ledger", postgresql_where=sa.text("attempt_id IS NULL"))
     op.drop_table("ledger")
     op.drop_table("transcript_entries")
+    op.drop_index(op.f("plans_created_at_idx"), table_name="plans", postgresql_where=sa.text("is_first_success"))
     op.drop_table("plans")
     op.drop_table("events")
     op.drop_table("evaluation_cases")
@@ -438,6 +554,11 @@ def downgrade() -> None:
         op.f("attempts_provider_batch_id_sent_at_idx"),
         table_name="attempts",
         postgresql_where=sa.text("outcome = 'open' AND lane = 'economy'"),
+    )
+    op.drop_index(
+        op.f("attempts_outcome_sent_at_idx"),
+        table_name="attempts",
+        postgresql_where=sa.text("outcome IN ('open', 'unknown')"),
     )
     op.drop_table("attempts")
     op.drop_index(op.f("runs_team_id_created_at_id_idx"), table_name="runs")
@@ -475,7 +596,10 @@ def downgrade() -> None:
     op.drop_table("teams")
     op.drop_table("setups")
     op.drop_table("provider_holds")
+    op.drop_table("price_rules")
     op.drop_table("prefixes")
+    op.drop_table("ledger_days")
     op.drop_table("installation")
     op.drop_table("credentials")
     op.drop_table("counters")
+    op.drop_table("closed_months")

@@ -2,7 +2,8 @@
 
 from models.tables.access import ApiKey, Team
 from models.tables.base import Base, Purse, SharedPurse
-from models.tables.billing import Attempt, LedgerRow, ProviderBatch, TeamMonth
+from models.tables.billing import Attempt, ProviderBatch, TeamMonth
+from models.tables.finance import ClosedMonth, LedgerDay, LedgerRow, PriceRule
 from models.tables.fleet import Counter, Installation, Prefix, ProviderHold, Worker
 from models.tables.repos import Credential, Repo, repo_teams
 from models.tables.runs import (
@@ -29,6 +30,7 @@ __all__ = [
     "Base",
     "Batch",
     "BatchPin",
+    "ClosedMonth",
     "Counter",
     "Credential",
     "EvaluationCase",
@@ -36,8 +38,10 @@ __all__ = [
     "FrozenSetup",
     "IdempotencyKey",
     "Installation",
+    "LedgerDay",
     "LedgerRow",
     "Prefix",
+    "PriceRule",
     "ProviderBatch",
     "ProviderHold",
     "Purse",

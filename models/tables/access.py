@@ -8,7 +8,7 @@ from sqlalchemy import ForeignKey, Index, Text, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from models.admin import Role
-from models.tables.base import Base, Id, Now, one_of
+from models.tables.base import Amount, Base, Id, Now, one_of
 
 
 class Team(Base):
@@ -18,6 +18,8 @@ class Team(Base):
     id: Mapped[Id]
     name: Mapped[str]
     monthly_budget_usd: Mapped[Decimal | None]
+    cost_centre: Mapped[str | None]
+    markup_percent: Mapped[Amount]
     created_at: Mapped[Now]
     removed_at: Mapped[datetime | None]
 

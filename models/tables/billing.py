@@ -1,17 +1,18 @@
-"""Attempts, the ledger and each team's month."""
+"""Attempts, provider batches and each team's month."""
 
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import BigInteger, CheckConstraint, ForeignKey, Index, Text, text
+from sqlalchemy import CheckConstraint, ForeignKey, Index, Text, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from models.fields import Json
 from models.runs import Lane, Outcome
 from models.tables.access import Team
 from models.tables.base import Amount, Base, Id, Now, SharedPurse, one_of
+from models.tables.finance import LedgerRow
 from models.tables.runs import Batch, Run
 
 
@@ -22,6 +23,8 @@ class TeamMonth(SharedPurse, Base):
     month: Mapped[date] = mapped_column(primary_key=True)
     # The team that has waited longest starts the next run.
     last_started_at: Mapped[datetime | None]
+    # Kept here because whoever writes to the ledger has locked this row.
+    is_closed: Mapped[bool] = mapped_column(server_default="false")
 
 
 class ProviderBatch(Base):
@@ -51,6 +54,7 @@ class Attempt(Base):
         one_of("outcome", Outcome),
         CheckConstraint("(outcome = 'open') = (settled_at IS NULL)", name="settled_has_a_time"),
         Index(None, "run_id", "turn", "number", unique=True),
+        Index(None, "outcome", "sent_at", postgresql_where=text("outcome IN ('open', 'unknown')")),
         Index(None, "provider_batch_id", "sent_at", postgresql_where=text("outcome = 'open' AND lane = 'economy'")),
     )
 
@@ -76,8 +80,6 @@ class Attempt(Base):
     # What it adds to its budgets' `unknown_usd`.
     unknown_usd: Mapped[Amount]
     estimate_usd: Mapped[Decimal | None]
-    # For the economy lane: what the same tokens would have cost live.
-    live_cost_usd: Mapped[Decimal | None]
     request_id: Mapped[str | None]
     stop_reason: Mapped[str | None]
     input_transformations: Mapped[list[Any] | None]
@@ -85,24 +87,4 @@ class Attempt(Base):
     usage: Mapped[Json | None]
     error: Mapped[str | None]
 
-    iterations: Mapped[list["LedgerRow"]] = relationship(order_by="LedgerRow.iteration", viewonly=True)
-
-
-class LedgerRow(Base):
-    """One iteration's tokens and cost. A trigger refuses updates and deletes."""
-
-    __tablename__ = "ledger"
-
-    attempt_id: Mapped[UUID] = mapped_column(ForeignKey(Attempt.id), primary_key=True)
-    iteration: Mapped[int] = mapped_column(primary_key=True)
-    type: Mapped[str]
-    model: Mapped[str]
-    input_tokens: Mapped[int] = mapped_column(BigInteger)
-    output_tokens: Mapped[int] = mapped_column(BigInteger)
-    cache_read_input_tokens: Mapped[int] = mapped_column(BigInteger)
-    cache_write_5m_tokens: Mapped[int] = mapped_column(BigInteger)
-    cache_write_1h_tokens: Mapped[int] = mapped_column(BigInteger)
-    web_searches: Mapped[int] = mapped_column(BigInteger)
-    # USD per million of each count. Both are null when the model has no price.
-    rates: Mapped[Json | None]
-    cost_usd: Mapped[Decimal | None]
+    iterations: Mapped[list[LedgerRow]] = relationship(order_by=LedgerRow.iteration, viewonly=True)

@@ -92,6 +92,8 @@ class Run(Purse, Base):
     team_id: Mapped[UUID] = mapped_column(ForeignKey(Team.id))
     key_id: Mapped[UUID] = mapped_column(ForeignKey(ApiKey.id))
     requested_by: Mapped[str]
+    # Its team's, as it was at submission; empty if there was none.
+    cost_centre: Mapped[str] = mapped_column(server_default="")
     batch_id: Mapped[UUID | None] = mapped_column(ForeignKey(Batch.id))
     repo_id: Mapped[UUID] = mapped_column(ForeignKey(Repo.id))
     priority: Mapped[int]
@@ -166,6 +168,7 @@ class TranscriptEntry(Base):
 
 class StoredPlan(Base):
     __tablename__ = "plans"
+    __table_args__ = (Index(None, "created_at", postgresql_where=text("is_first_success")),)
 
     run_id: Mapped[UUID] = mapped_column(ForeignKey(Run.id), primary_key=True)
     version: Mapped[int] = mapped_column(primary_key=True)
@@ -173,6 +176,9 @@ class StoredPlan(Base):
     faults: Mapped[list[Any]]
     excerpts: Mapped[list[Any]]
     feedback: Mapped[str | None]
+    # Reports count a run's plan once, however often it is revised.
+    is_first_success: Mapped[bool]
+    lane: Mapped[Lane] = mapped_column(Text)
     # Fingerprints of its files and cited lines, so that staleness needs no old commit.
     anchors: Mapped[Json] = mapped_column(deferred=True)
     created_at: Mapped[Now]

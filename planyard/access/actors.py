@@ -7,18 +7,19 @@ from uuid import UUID
 from models.admin import Role
 from planyard.errors import Forbidden
 
-Permission = Literal["read_content", "spend", "see_all_teams", "administer"]
+Permission = Literal["read_content", "spend", "see_all_teams", "keep_books", "administer"]
 
 _GRANTS: dict[Role, set[Permission]] = {
     "viewer": {"read_content"},
     "member": {"read_content", "spend"},
-    "finance": {"see_all_teams"},
-    "admin": {"read_content", "spend", "see_all_teams", "administer"},
+    "finance": {"see_all_teams", "keep_books"},
+    "admin": {"read_content", "spend", "see_all_teams", "keep_books", "administer"},
 }
 _ACTIONS: dict[Permission, str] = {
     "read_content": "read requests, plans or repositories",
     "spend": "start or change runs",
     "see_all_teams": "see other teams' figures",
+    "keep_books": "set prices, make adjustments, close months or reconcile",
     "administer": "administer this installation",
 }
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from models.batches import BatchSummary, BatchView, OpenQuestions, Overlap, RepoTotals, RunRef, Saving
 from models.fields import Page
-from models.tables import Attempt, Batch, LedgerRow, Repo, Run, StoredPlan, Team
+from models.tables import Batch, LedgerRow, Repo, Run, StoredPlan, Team
 from planyard.access.actors import Actor
 from planyard.billing.budgets import spend_of
 from planyard.db import newest_first
@@ -89,19 +89,16 @@ def summarise(session: Session, settings: Settings, actor: Actor, batch_id: UUID
 
 
 def _saving(session: Session, batch_id: UUID) -> Saving | None:
-    economy = and_(
-        Attempt.run_id.in_(select(Run.id).where(Run.batch_id == batch_id)), Attempt.live_cost_usd.is_not(None)
-    )
-    live = session.scalar(select(func.sum(Attempt.live_cost_usd)).where(economy))
-    if live is None:
-        return None
     written = LedgerRow.cache_write_1h_tokens + LedgerRow.cache_write_5m_tokens
-    sums = select(func.sum(LedgerRow.cost_usd), func.sum(LedgerRow.cache_read_input_tokens), func.sum(written))
-    row = session.execute(sums.join(Attempt, Attempt.id == LedgerRow.attempt_id).where(economy)).one()
-    paid, read, wrote = (Decimal(total or 0) for total in row)
-    return Saving(
-        economy_cost_usd=paid,
-        live_cost_usd=live,
-        saved_usd=live - paid,
-        cache_hit_rate=round(float(read / (read + wrote or 1)), 3),
+    sums = select(
+        func.sum(LedgerRow.cost_usd),
+        func.sum(LedgerRow.economy_saved_usd),
+        func.sum(LedgerRow.cache_read_input_tokens),
+        func.sum(written),
     )
+    economy = and_(LedgerRow.run_id.in_(select(Run.id).where(Run.batch_id == batch_id)), LedgerRow.lane == "economy")
+    paid, saved, read, wrote = (Decimal(total or 0) for total in session.execute(sums.where(economy)).one())
+    if not paid:
+        return None
+    hit_rate = round(float(read / (read + wrote or 1)), 3)
+    return Saving(economy_cost_usd=paid, live_cost_usd=paid + saved, saved_usd=saved, cache_hit_rate=hit_rate)

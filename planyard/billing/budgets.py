@@ -8,12 +8,12 @@ from datetime import UTC, date, datetime
 from decimal import ROUND_CEILING, Decimal
 from uuid import UUID
 
-from sqlalchemy import select
+from sqlalchemy import exists, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from models.admin import Spend
-from models.tables import Batch, Purse, Run, SharedPurse, Team, TeamMonth
+from models.tables import Batch, ClosedMonth, Purse, Run, SharedPurse, Team, TeamMonth
 
 UNLIMITED = Decimal("Infinity")
 
@@ -28,7 +28,12 @@ def lock_month(session: Session, team_id: UUID, moment: datetime) -> TeamMonth:
     if month := session.get(TeamMonth, key, with_for_update={"key_share": True}):
         return month
     cap = select(Team.monthly_budget_usd).where(Team.id == team_id).scalar_subquery()
-    session.execute(insert(TeamMonth).values(team_id=key[0], month=key[1], budget_usd=cap).on_conflict_do_nothing())
+    closed = exists().where(ClosedMonth.month == key[1])
+    session.execute(
+        insert(TeamMonth)
+        .values(team_id=key[0], month=key[1], budget_usd=cap, is_closed=closed)
+        .on_conflict_do_nothing()
+    )
     return session.get_one(TeamMonth, key, with_for_update={"key_share": True})
 
 

@@ -1,6 +1,6 @@
 """Pricing a response, one iteration at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -21,6 +21,9 @@ class Iteration:
     model: str
     tokens: Tokens
     rates: Rates | None
+    list_rates: Rates | None
+    # Which of fast, us_only and free applied.
+    terms: list[str]
 
     @property
     def cost_usd(self) -> Decimal | None:
@@ -55,9 +58,20 @@ def price_message(
         if index == len(steps) - 1:
             tokens.web_searches = (usage.get("server_tool_use") or {}).get("web_search_requests") or 0
         rates = prices.rates(model, prompt_tokens(tokens), terms)
+        list_rates = prices.list_rates(model, prompt_tokens(tokens), terms)
         if index in free:
-            rates = dict.fromkeys(Tokens.model_fields, Decimal(0))
-        iterations.append(Iteration(storable(str(step.get("type"))), storable(model), tokens, rates))
+            rates = list_rates = dict.fromkeys(Tokens.model_fields, Decimal(0))
+        applied = {"fast": terms.fast, "us_only": terms.us_only, "free": index in free}
+        iterations.append(
+            Iteration(
+                storable(str(step.get("type"))),
+                storable(model),
+                tokens,
+                rates,
+                list_rates,
+                [term for term in applied if applied[term]],
+            )
+        )
     return iterations
 
 
@@ -70,18 +84,24 @@ def prompt_tokens(tokens: Tokens) -> int:
     )
 
 
-def cost_if_live(iterations: list[Iteration], cached: int) -> Decimal:
-    """What a provider batch's response would have cost live, where `cached` tokens and each pass would be reread."""
-    total = Decimal(0)
+def cache_saving(tokens: Tokens, rates: Rates) -> Decimal:
+    """Against the same tokens uncached. Negative where writes were never read."""
+    uncached = Tokens(
+        input_tokens=prompt_tokens(tokens), output_tokens=tokens.output_tokens, web_searches=tokens.web_searches
+    )
+    return cost(uncached, rates) - cost(tokens, rates)
+
+
+def economy_savings(iterations: Sequence[Iteration], cached: int) -> Iterator[Decimal]:
+    """Against each of a provider batch's iterations live, where `cached` tokens and each pass would be reread."""
     for iteration in iterations:
-        tokens, prompt = iteration.tokens, prompt_tokens(iteration.tokens)
+        live, prompt = iteration.tokens, prompt_tokens(iteration.tokens)
         if iteration.type in _EXECUTOR:
-            read, cached = min(prompt, max(cached, tokens.cache_read_input_tokens)), prompt
-            tokens = Tokens(
-                output_tokens=tokens.output_tokens, cache_read_input_tokens=read, cache_write_5m_tokens=prompt - read
+            read, cached = min(prompt, max(cached, live.cache_read_input_tokens)), prompt
+            live = Tokens(
+                output_tokens=live.output_tokens, cache_read_input_tokens=read, cache_write_5m_tokens=prompt - read
             )
-        total += 2 * cost(tokens, iteration.rates or {})
-    return total
+        yield 2 * cost(live, iteration.rates or {}) - (iteration.cost_usd or 0)
 
 
 def _tokens(step: Json, cache_ttl: str) -> Tokens:

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import repeat
 
 import structlog
 from sqlalchemy import func
@@ -10,11 +12,13 @@ from sqlalchemy.orm import Session
 
 from models.fields import Json, decimal_string, storable
 from models.runs import Outcome
-from models.tables import Attempt, LedgerRow, Purse
+from models.tables import Attempt, LedgerRow, Purse, Run, TeamMonth
 from planyard import metrics
 from planyard.billing.budgets import move
-from planyard.billing.iterations import Iteration, price_message
-from planyard.billing.prices import PriceList, cost
+from planyard.billing.iterations import Iteration, cache_saving, economy_savings, price_message
+from planyard.billing.prices import PriceList, Rates, canonical, cost
+
+_ROLES = {"advisor_message": "advisor", "compaction": "compaction", "fallback_message": "fallback"}
 
 log = structlog.get_logger()
 
@@ -51,9 +55,17 @@ def record_result(attempt: Attempt, message: Json | None, prices: PriceList, cac
 
 
 def close_attempt(
-    session: Session, attempt: Attempt, purses: Sequence[Purse], outcome: Outcome, iterations: Sequence[Iteration] = ()
+    session: Session,
+    attempt: Attempt,
+    purses: Sequence[Purse],
+    outcome: Outcome,
+    iterations: Sequence[Iteration] = (),
+    cached_if_live: int = 0,
 ) -> None:
-    """Also settles an attempt that was written off as unknown and then reported after all."""
+    """Also settles an attempt that was written off as unknown and then reported after all.
+
+    `purses` are locked: the run's first, if it has one, and the team's for the month it was sent last.
+    """
     exact = exact_cost(iterations)
     uncertain = outcome == "unknown" or any(iteration.cost_usd is None for iteration in iterations)
     unknown = max(attempt.bound_usd - exact, Decimal(0)) if uncertain else Decimal(0)
@@ -63,32 +75,45 @@ def close_attempt(
     metrics.count(session, "attempts", outcome)
     if exact > attempt.bound_usd:
         log.warning("attempt.over_bound", attempt_id=attempt.id, cost=exact, bound=attempt.bound_usd)
-    for number, iteration in enumerate(iterations, 1):
-        _write_row(session, attempt, number, iteration)
+    run, month = purses[0], purses[-1]
+    assert isinstance(month, TeamMonth)
+    shared = {name: getattr(attempt, name) for name in ("sent_at", "team_id", "run_id", "lane", "outcome")}
+    shared |= {"attempt_id": attempt.id, "booked_at": datetime.now(UTC) if month.is_closed else attempt.sent_at}
+    shared |= {"cost_centre": run.cost_centre, "profile": run.profile} if isinstance(run, Run) else {}
+    saved = economy_savings(iterations, cached_if_live) if attempt.lane == "economy" else repeat(0)
+    fell_back = any(iteration.type == "fallback_message" for iteration in iterations)
+    for number, (iteration, economy_saved) in enumerate(zip(iterations, saved, strict=False), 1):
+        by_fallback = fell_back and canonical(iteration.model) != canonical(attempt.model)
+        role = _ROLES.get(iteration.type, "fallback" if by_fallback else "executor")
+        session.add(
+            LedgerRow(**shared, **_figures(iteration), iteration=number, role=role, economy_saved_usd=economy_saved)
+        )
+        _count(session, iteration)
 
 
 def exact_cost(iterations: Sequence[Iteration]) -> Decimal:
     return sum((iteration.cost_usd or Decimal(0) for iteration in iterations), Decimal(0))
 
 
-def _write_row(session: Session, attempt: Attempt, number: int, iteration: Iteration) -> None:
-    counts, amount_usd = iteration.tokens.model_dump(), iteration.cost_usd
-    rates = {count: decimal_string(rate) for count, rate in (iteration.rates or {}).items()}
-    session.add(
-        LedgerRow(
-            attempt_id=attempt.id,
-            iteration=number,
-            type=iteration.type,
-            model=iteration.model,
-            rates=rates or None,
-            cost_usd=amount_usd,
-            **counts,
-        )
-    )
-    for kind, amount in counts.items():
+def _figures(iteration: Iteration) -> Json:
+    def written(rates: Rates | None) -> Json | None:
+        return {count: decimal_string(rate) for count, rate in rates.items()} if rates else None
+
+    return {
+        **iteration.tokens.model_dump(),
+        **{name: getattr(iteration, name) for name in ("type", "model", "terms", "cost_usd")},
+        "rates": written(iteration.rates),
+        "list_rates": None if iteration.list_rates == iteration.rates else written(iteration.list_rates),
+        "unpriced_iterations": int(iteration.rates is None),
+        "cache_saved_usd": cache_saving(iteration.tokens, iteration.rates or {}),
+    }
+
+
+def _count(session: Session, iteration: Iteration) -> None:
+    for kind, amount in iteration.tokens:
         if amount:
             metrics.count(session, "tokens", kind.removesuffix("_tokens"), amount)
-    if amount_usd is None:
+    if iteration.cost_usd is None:
         metrics.count(session, "unpriced_iterations", iteration.model)
     else:
-        metrics.count(session, "spend_usd", iteration.model, amount_usd)
+        metrics.count(session, "spend_usd", iteration.model, iteration.cost_usd)

@@ -1,22 +1,29 @@
-"""Rates: genai-prices' table, under the overrides in settings."""
+"""Rates: genai-prices' table, under the overrides in settings, under finance's dated rules."""
 
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
+from models.finance import PriceRuleView
 from models.prices import Price
 from models.runs import Tokens
+from models.tables import PriceRule
 from planyard.errors import Invalid
 
 # USD per million of each of `Tokens`' counts.
 Rates = dict[str, Decimal]
 
 US_PREMIUM = Decimal("1.1")
+_FRESH_SECONDS = 2
 _WEB_SEARCHES = Decimal(10_000)
 
 
@@ -33,19 +40,41 @@ class Terms:
 class PriceList:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
         self._overrides = overrides
+        # The latest to take effect comes first.
+        self._rules: list[PriceRuleView] = []
+        self._read_at = -math.inf
+
+    def refresh(self, session: Session, at_once: bool = False) -> None:
+        """Take up finance's rules. Every process does within a few seconds, and repricing mends the rest."""
+        if at_once or time.monotonic() - self._read_at > _FRESH_SECONDS:
+            rules = session.scalars(select(PriceRule).order_by(PriceRule.effective_from.desc(), PriceRule.id.desc()))
+            self._rules = [PriceRuleView.model_validate(rule, from_attributes=True) for rule in rules]
+            self._read_at = time.monotonic()
 
     def rates(self, model: str, prompt_tokens: int, terms: Terms) -> Rates | None:
-        """None if the model has no price. Some charge more for every token once the prompt is long."""
-        listed = _listed(model)
-        if override := self._overrides.get(model) or (listed and self._overrides.get(listed.id)):
+        """What is paid, after any discount. None if the model has no price."""
+        rates = self.list_rates(model, prompt_tokens, terms)
+        # A model's own discount takes the place of the general one.
+        rules = [*self._in_force(model, terms), *self._in_force(None, terms)]
+        percent = next((rule.discount_percent for rule in rules if rule.discount_percent is not None), None)
+        return {count: rate * (100 - percent) / 100 for count, rate in rates.items()} if rates and percent else rates
+
+    def list_rates(self, model: str, prompt_tokens: int, terms: Terms) -> Rates | None:
+        """Some models charge more for every token once the prompt is long."""
+        dated = next((rule.rates for rule in self._in_force(model, terms) if rule.rates), None)
+        if override := dated or self._overrides.get(model) or self._overrides.get(canonical(model)):
             rates = _rates_of(override)
-        elif listed:
+        elif listed := _listed(model):
             rates = _listed_rates(listed, prompt_tokens, terms)
         else:
             return None
         # Applied here: genai-prices lacks the US premium, and batch rates before 2026-10-14.
         factor = (US_PREMIUM if terms.us_only else Decimal(1)) / (2 if terms.batch else 1)
         return {**{count: rate * factor for count, rate in rates.items()}, "web_searches": _WEB_SEARCHES}
+
+    def _in_force(self, model: str | None, terms: Terms) -> list[PriceRuleView]:
+        names, day = (model, model and canonical(model)), terms.sent_at.astimezone(UTC).date()
+        return [rule for rule in self._rules if rule.model in names and rule.effective_from <= day]
 
     def require(self, model: str, prompt_tokens: int, terms: Terms) -> Rates:
         if rates := self.rates(model, prompt_tokens, terms):
@@ -58,6 +87,11 @@ class PriceList:
 
 def cost(tokens: Tokens, rates: Rates) -> Decimal:
     return sum((getattr(tokens, count) * rate for count, rate in rates.items()), Decimal(0)).scaleb(-6)
+
+
+def canonical(model: str) -> str:
+    """Without the date that some responses add."""
+    return listed.id if (listed := _listed(model)) else model
 
 
 @lru_cache(maxsize=256)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from planyard.cli import access, batches, insight, repos, runs, service
+from planyard.cli import access, batches, finance, insight, repos, runs, service
 from planyard.errors import PlanyardError
 from planyard.text import printable
 
@@ -18,7 +18,9 @@ app = typer.Typer(
 )
 app.command()(runs.plan)
 app.add_typer(insight.commands)
+app.command()(finance.report)
 app.add_typer(service.commands)
+app.add_typer(finance.commands, name="finance")
 app.add_typer(runs.commands, name="runs")
 app.add_typer(batches.commands, name="batch")
 app.add_typer(repos.commands, name="repos")

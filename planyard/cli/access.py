@@ -13,22 +13,39 @@ key_commands = group("Manage API keys.")
 
 MonthlyBudget = Annotated[str | None, typer.Option(metavar="USD", help="Per UTC month; 'none' for no cap.")]
 
+CostCentre = Annotated[str | None, typer.Option(help="For runs submitted from now on; '' for none.")]
+Markup = Annotated[str | None, typer.Option(metavar="PERCENT", help="Added to the team's statements.")]
+
 _ROLES = "viewer, member, finance or admin."
-_TEAM_COLUMNS = "name monthly_budget_usd this_month.cost_usd this_month.unknown_usd this_month.held_usd"
+_TEAM_COLUMNS = (
+    "name monthly_budget_usd cost_centre markup_percent this_month.cost_usd this_month.unknown_usd this_month.held_usd"
+)
 _KEY_COLUMNS = "id name team role prefix created_at"
 
 
-def _budget(amount: str | None) -> dict[str, Any]:
-    return {} if amount is None else {"monthly_budget_usd": None if amount.lower() == "none" else dollars(amount)}
+def _team_fields(budget: str | None, cost_centre: str | None, markup: str | None) -> dict[str, Any]:
+    fields = given(
+        monthly_budget_usd=dollars(budget), cost_centre=cost_centre, markup_percent=markup and markup.rstrip("% ")
+    )
+    return {name: None if value.lower() in ("", "none") else value for name, value in fields.items()}
 
 
 @team_commands.command("add")
 def add_team(
-    name: str, monthly_budget: MonthlyBudget = None, simulate: Simulate = None, as_json: AsJson = False
+    name: str,
+    monthly_budget: MonthlyBudget = None,
+    cost_centre: CostCentre = None,
+    markup: Markup = None,
+    simulate: Simulate = None,
+    as_json: AsJson = False,
 ) -> None:
     """Add a team."""
     with connect(simulate) as api:
-        show(api.call("POST", "/v1/teams", body={"name": name, **_budget(monthly_budget)}), _TEAM_COLUMNS, as_json)
+        show(
+            api.call("POST", "/v1/teams", body={"name": name, **_team_fields(monthly_budget, cost_centre, markup)}),
+            _TEAM_COLUMNS,
+            as_json,
+        )
 
 
 @team_commands.command("list")
@@ -43,12 +60,14 @@ def change_team(
     name: str,
     rename: str | None = None,
     monthly_budget: MonthlyBudget = None,
+    cost_centre: CostCentre = None,
+    markup: Markup = None,
     simulate: Simulate = None,
     as_json: AsJson = False,
 ) -> None:
     """Change a team. Runs that its budget had paused resume."""
     with connect(simulate) as api:
-        body = {**given(name=rename), **_budget(monthly_budget)}
+        body = {**given(name=rename), **_team_fields(monthly_budget, cost_centre, markup)}
         show(api.call("PATCH", "/v1/teams", name, body=body), _TEAM_COLUMNS, as_json)
 
 

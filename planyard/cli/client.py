@@ -1,6 +1,7 @@
 """Reaching the API: a deployment named by PLANYARD_URL, or else the home's own stack."""
 
 import json
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,19 +75,17 @@ class Api:
         is_json = response.content and "json" in response.headers.get("content-type", "")
         return response.json() if is_json else response.text
 
-    def save(self, file: Path, *path: str, **params: Any) -> None:
-        """The file appears only when it is whole."""
-        draft = file.with_name(f".{file.name}.part")
+    def save(self, file: Path | None, *path: str, **params: Any) -> None:
+        """To standard output, or to a file that appears only when it is whole."""
         try:
-            with self._http.stream("GET", _url(path), params=params) as response, draft.open("wb") as output:
-                output.writelines(_checked(response).iter_bytes())
-            draft.replace(file)
+            with self._http.stream("GET", _url(path), params=params) as response:
+                chunks = _checked(response).iter_bytes()
+                if file:
+                    _write_whole(file, chunks)
+                else:
+                    sys.stdout.buffer.writelines(chunks)
         except httpx2.HTTPError as error:
             raise self._unreachable(error) from None
-        except OSError as error:
-            raise Invalid(f"Cannot write {file}: {error.strerror}.") from None
-        finally:
-            draft.unlink(missing_ok=True)
 
     def pages(self, path: str, most: int | None = None, **params: Any) -> dict[str, Any]:
         """Several pages as one."""
@@ -119,6 +118,18 @@ class Api:
     def _unreachable(self, error: Exception) -> Unavailable:
         where = "the home's API" if self.stack else self._http.base_url
         return Unavailable(f"Cannot reach {where}: {error or type(error).__name__}")
+
+
+def _write_whole(file: Path, chunks: Iterator[bytes]) -> None:
+    draft = file.with_name(f".{file.name}.part")
+    try:
+        with draft.open("wb") as output:
+            output.writelines(chunks)
+        draft.replace(file)
+    except OSError as error:
+        raise Invalid(f"Cannot write {file}: {error.strerror}.") from None
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _url(path: tuple[str, ...]) -> str:

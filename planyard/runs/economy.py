@@ -113,6 +113,7 @@ class EconomyLane:
                 if found is None:
                     return False
                 batch, now = found
+                self._runtime.prices.refresh(session)
                 # Polled less often as it ages. Should this worker die, that is also when another takes over.
                 age = (now - batch.created_at).total_seconds()
                 batch.lease, batch.check_at = (

@@ -8,6 +8,7 @@ from decimal import Decimal
 from uuid import UUID, uuid4
 
 from filelock import Timeout
+from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from models.fields import Json, storable
@@ -197,12 +198,15 @@ class Preparation:
         release(run, self._claim.lease)
         if ending.plan:
             run.plan_version = (run.plan_version or 0) + 1
+            succeeded_before = exists().where(StoredPlan.run_id == run.id, StoredPlan.is_first_success)
             excerpts = self._workspace.excerpts(ending.plan.evidence)
             session.add(
                 StoredPlan(
                     run_id=run.id,
                     version=run.plan_version,
                     feedback=run.feedback,
+                    lane=run.lane,
+                    is_first_success=ending.status == "succeeded" and not session.scalar(select(succeeded_before)),
                     anchors=anchors_of(ending.plan, self._workspace.tree),
                     document=ending.plan.model_dump(),
                     faults=ending.faults,

@@ -20,7 +20,7 @@ from planyard.agent.responses import discarded, entry_for
 from planyard.agent.setup import SUBMIT_PLAN
 from planyard.agent.transcript import Transcript, blocks_of, is_advisor_error
 from planyard.billing import budgets, ledger
-from planyard.billing.iterations import Iteration, cost_if_live
+from planyard.billing.iterations import Iteration
 from planyard.provider.failures import Failure
 from planyard.provider.send import Result
 from planyard.runs import holds
@@ -70,11 +70,9 @@ def settle(session: Session, runtime: Runtime, sent: Sent, result: Result) -> No
     assert result.message is not None
     entry = entry_for(result.message)
     outcome: Outcome = "useful" if turn_is_open and entry.kind == "response" else "wasted"
-    ledger.close_attempt(session, attempt, purses, outcome if iterations else "unknown", iterations)
+    cached = cached_if_live(sent.setup, Transcript(load_entries(session, run.id))) if attempt.lane == "economy" else 0
+    ledger.close_attempt(session, attempt, purses, outcome if iterations else "unknown", iterations, cached)
     run.unpriced_iterations += sum(iteration.cost_usd is None for iteration in iterations)
-    if attempt.lane == "economy":
-        cached = cached_if_live(sent.setup, Transcript(load_entries(session, run.id)))
-        attempt.live_cost_usd = cost_if_live(iterations, cached)
     if turn_is_open:
         _commit_turn(session, run, entry)
         _report(session, run, entry, iterations)

@@ -78,10 +78,11 @@ class Intake:
         self._session, self._runtime, self._actor = session, runtime, actor
         self._lane = batch.lane if batch else "live"
         self._priority = SINGLE if batch is None else ECONOMY if batch.lane == "economy" else LIVE_BATCH
-        team_budget = session.scalar(select(Team.monthly_budget_usd).where(Team.id == actor.team_id))
+        self._team = session.get_one(Team, actor.team_id)
+        runtime.prices.refresh(session)
         self._shared_caps = {
             "The batch's budget": batch.budget_usd if batch else None,
-            "The team's monthly budget": team_budget,
+            "The team's monthly budget": self._team.monthly_budget_usd,
         }
         self._repos: dict[str, Repo] = {}
         self._setups: dict[tuple[object, ...], Frozen] = {}
@@ -107,6 +108,7 @@ class Intake:
             "team_id": self._actor.team_id,
             "key_id": self._actor.key_id,
             "requested_by": self._actor.name,
+            "cost_centre": self._team.cost_centre or "",
             "repo_id": repo.id,
             "ref": new.ref or repo.default_ref,
             "priority": self._priority,

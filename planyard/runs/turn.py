@@ -69,6 +69,7 @@ class TurnDriver:
                 suspect_slot.callback(self._suspect.release)
             try:
                 with self.runtime.transaction() as session:
+                    self.runtime.prices.refresh(session)
                     claim = claim_run(session, lease.id, replace(self.appetite(own_slots=1), suspects=suspects))
             except OUTAGES:
                 # If the claim did commit, its lease is in no heartbeat and will expire.

@@ -101,6 +101,7 @@ def _summaries(session: Session, settings: Settings, actor: Actor, runs: Sequenc
     for run in runs:
         fields = {name: getattr(run, name) for name in RunSummary.model_fields.keys() - _JOINED}
         fields.update(repo=name_of[run.repo_id], team=name_of[run.team_id], simulated=settings.simulate)
+        fields["cost_centre"] = run.cost_centre or None
         # A hold is stored once, not written to each of the thousands of runs behind it.
         if run.due_at and (hold := held.get(holds.EVERY_MODEL) or held.get(run.model)):
             fields.update(status="waiting", reason_code=hold.code, reason=hold.reason)

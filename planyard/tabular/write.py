@@ -4,13 +4,14 @@ import csv
 import io
 import json
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain, islice
 from typing import IO, Any, Literal
 
-from models.fields import decimal_string
+from models.fields import Json, decimal_string
 from planyard.text import printable
 
 Format = Literal["csv", "xlsx", "json", "jsonl"]
@@ -26,13 +27,21 @@ _SHEET_ROWS, _CELL_CHARACTERS = 1_048_575, 32_767
 
 
 def write_table(
-    format: Format, columns: Sequence[str], rows: Iterable[Sequence[object]], bom: bool = True
+    format: Format,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    bom: bool = True,
+    trailer: Callable[[], Json] = dict,
 ) -> Iterator[bytes]:
-    """Without the `bom`, Excel would not take a CSV file for UTF-8."""
+    """Without the `bom`, Excel would not take a CSV file for UTF-8. `trailer` gives JSON's other members."""
     if format == "xlsx":
         yield from _xlsx(columns, rows)
         return
-    lines = _csv(chain([columns], rows), bom) if format == "csv" else _json(columns, rows, format == "json")
+    lines = (
+        _csv(chain([columns], rows), bom)
+        if format == "csv"
+        else _json(columns, rows, trailer if format == "json" else None)
+    )
     while chunk := "".join(islice(lines, _ROWS_PER_CHUNK)):
         yield chunk.encode()
 
@@ -40,6 +49,20 @@ def write_table(
 def stream_file(file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
     return iter(lambda: file.read(1 << 16), b"")
+
+
+def spooled(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Produce it all now, on disk: faults then come before the response, and a slow reader holds no connection."""
+    with ExitStack() as stack:
+        file = stack.enter_context(tempfile.TemporaryFile())
+        file.writelines(chunks)
+        keep_open = stack.pop_all()
+
+    def read() -> Iterator[bytes]:
+        with keep_open:
+            yield from stream_file(file)
+
+    return read()
 
 
 def _plain(value: object) -> object:
@@ -71,17 +94,23 @@ def _csv(rows: Iterable[Sequence[object]], bom: bool) -> Iterator[str]:
         buffer.truncate()
 
 
-def _json(columns: Sequence[str], rows: Iterable[Sequence[object]], wrapped: bool) -> Iterator[str]:
-    if wrapped:
+def _json(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], trailer: Callable[[], Json] | None
+) -> Iterator[str]:
+    if trailer:
         yield '{"items": [\n'
     for position, row in enumerate(rows):
         yield (
-            ("," if wrapped and position else "")
+            ("," if trailer and position else "")
             + json.dumps(dict(zip(columns, row, strict=True)), default=_plain)
             + "\n"
         )
-    if wrapped:
-        yield "]}\n"
+    if trailer:
+        yield (
+            "]"
+            + "".join(f", {json.dumps(name)}: {json.dumps(value, default=_plain)}" for name, value in trailer().items())
+            + "}\n"
+        )
 
 
 def _xlsx(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:

@@ -127,3 +127,19 @@ def test_revise_export_stale_and_eval(planyard, service, tmp_path):
     assert "changed    shop/app.py" in planyard("runs", "stale", run_id, code=1)
     table = planyard("eval", "moving", "--profiles", "solo, thrifty").splitlines()
     assert [row.split()[:4] for row in table[1:]] == [["solo", "1", "1", "1.0"], ["thrifty", "1", "1", "1.0"]]
+
+
+def test_finance_closes_a_month_from_the_command_line(planyard, terminal, service, tmp_path):
+    service.run()
+    terminal.env["PLANYARD_API_KEY"] = service.key("finance", "accounts")
+    assert "advisor" in planyard("report", "--by", "team,role", "--period", "this month")
+    planyard("report", "--period", "03/04/2026", code=1)
+    assert "ambiguous" in terminal.stderr
+    planyard("teams", "change", "platform", "--markup", "10%")
+    planyard("finance", "price", "--from", "2026-01-01", "--discount", "10%", "--reason", "Contract")
+    assert json.loads(planyard("finance", "reprice", "--from", "2026", "--reason", "Contract", "--json"))["adjustments"]
+    planyard("finance", "adjust", "--team", "platform", "--month", "last month", "--amount", "$20", "--reason", "Help")
+    planyard("finance", "close", "last month", stdin="n\n", code=1)
+    assert "22.00" in planyard("finance", "close", "last month", stdin="y\n")
+    planyard("finance", "statements", "last month", "-o", str(tmp_path / "out.csv"))
+    assert "-001" in (tmp_path / "out.csv").read_text()

@@ -1,0 +1,1 @@
+"""Finance: reports, exports, prices, adjustments, closing a month, and reconciling."""
