@@ -1,6 +1,7 @@
 """The API process. Start it with `planyard serve`."""
 
 import argparse
+import gc
 import socket
 import sys
 from pathlib import Path
@@ -43,6 +44,8 @@ def main() -> None:
     config = uvicorn.Config(
         create_app(runtime), log_config=None, access_log=False, timeout_graceful_shutdown=2, ws="none"
     )
+    # Otherwise a large upload has the collector walk every imported module again and again.
+    gc.freeze()
     uvicorn.Server(config).run(sockets)
 
 

@@ -36,9 +36,7 @@ def test_spreadsheets_hold_numbers_as_numbers_and_text_as_text(service, spent):
     rows = list(csv.DictReader(io.StringIO(export(service, by="tag:app", format="csv").decode("utf-8-sig"))))
     assert (rows[0]["tag:app"], rows[1]["cost_usd"]) == (f"'{FORMULA}", "-0.05")
     assert sum(Decimal(row["cost_usd"]) for row in rows) == spent
-    book = CalamineWorkbook.from_filelike(
-        io.BytesIO(export(service, by="tag:app", format="xlsx")), load_merged_cells=False
-    )
+    book = CalamineWorkbook.from_filelike(io.BytesIO(export(service, by="tag:app", format="xlsx")))
     _, tagged, untagged = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     assert (tagged[0], untagged[1]) == (FORMULA, -0.05)
 

@@ -54,7 +54,7 @@ def test_the_hold_covers_a_turn_that_uses_all_that_it_may(service):
     full = text("x" * 57_000)
     run = service.run(Reply([full, consult(), full]))
     (bound, cost), *_ = service.sql(
-        "SELECT bound_usd, sum(cost_usd) FROM attempts JOIN ledger ON attempt_id = id GROUP BY id ORDER BY turn"
+        "SELECT bound_usd, sum(cost_usd) FROM attempts a JOIN ledger ON attempt_id = a.id GROUP BY a.id ORDER BY turn"
     )
     assert run["status"] == "succeeded"
     assert bound * Decimal("0.8") < cost <= bound

@@ -145,7 +145,7 @@ class _Ranking:
     def _references(self) -> tuple[Scores, Scores]:
         """Files that the request names, in a traceback or a link, and modules that it names with dots."""
         paths, modules = np.zeros(self._count), np.zeros(self._count)
-        for reference in self._ticket.references:
+        for reference, weight in self._ticket.references.items():
             file = next(
                 (
                     reference[: dot.end()]
@@ -162,9 +162,9 @@ class _Ranking:
                 parts = re.split("[./]", reference)
                 scores, candidates = modules, [parts[:end] for end in range(min(len(parts), 20), 1, -1)]
             if found := next(filter(None, (self._paths.modules("/".join(parts)) for parts in candidates[-20:])), None):
-                scores[found] = np.maximum(scores[found], 1 / len(found))
+                scores[found] = np.maximum(scores[found], weight / len(found))
             elif found := self._paths.other_files(reference):
-                paths[found] = np.maximum(paths[found], 1 / len(found))
+                paths[found] = np.maximum(paths[found], weight / len(found))
         return paths, modules
 
     def _read_best_chunks(self) -> tuple[Scores, Scores]:

@@ -38,7 +38,7 @@ class Ticket:
         self.names = {word: _damped(counts[word]) for word in names if word in code}
         # A plain word in the title may be a name too, but less surely.
         self.title_names = {word: 1.0 if word in code else 0.4 for word in names if word in title_words}
-        self.references = list(dict.fromkeys(found.replace("\\", "/") for found in _DOTTED.findall(text)))
+        self.references = {found.replace("\\", "/"): 1 + (found in title) for found in _DOTTED.findall(text)}
         self.phrases = phrases_in(words_in(data.lower()))
 
 
