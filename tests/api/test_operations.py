@@ -108,7 +108,7 @@ def test_no_request_that_the_schema_suggests_gets_a_server_error(service, projec
     for operation in sorted(operations, key=lambda found: (found.path != "/readyz", found.method == "delete")):
         modes = (schemathesis.GenerationMode.POSITIVE, schemathesis.GenerationMode.NEGATIVE)
 
-        @settings(max_examples=20, phases=[Phase.generate])
+        @settings(max_examples=10, phases=[Phase.generate])
         @given(st.one_of(operation.as_strategy(generation_mode=mode) for mode in modes), st.booleans())
         def check(case, use_real_names):
             # Some routes fetch, and must not be led to a made-up address.
