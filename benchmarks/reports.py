@@ -34,7 +34,7 @@ def fill(fleet, database, rows):
     fleet.submit("Change the api")
     fleet.await_idle(60)
     for number in range(19):
-        fleet.call("POST", "/v1/teams", {"name": f"team-{number}"})
+        fleet.call("POST", "/v1/teams", name=f"team-{number}")
     # Every row points at the one real attempt, so checking that would only slow the filling.
     database.execute("ALTER TABLE ledger DROP CONSTRAINT ledger_attempt_id_fkey")
     for first in range(0, rows, STEP):
