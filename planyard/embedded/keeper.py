@@ -50,4 +50,9 @@ def keep(users_file: str, argv: list[str], account: list[int] | None, stop_signa
 
 
 if __name__ == "__main__":
-    keep(**json.loads(sys.argv[1]))
+    orders = json.loads(sys.argv[1])
+    shares = orders.pop("shares")
+    keep(**orders)
+    # Before exiting: whoever waits for this one must then find that it no longer uses the programs it needed.
+    for share in shares:
+        os.close(share)

@@ -56,7 +56,7 @@ class Shared:
                 return False
             with self._lock("alive", fcntl.LOCK_EX) as alive:
                 assert alive is not None
-                self._start(program(), [alive, *(other.share for other in needs)])
+                self._start(program(), alive, [other.share for other in needs])
             return True
 
     def leave(self) -> None:
@@ -93,7 +93,7 @@ class Shared:
         last_words = "\n".join(line for line in self.recent_log().splitlines()[-3:] if not line.startswith("{"))
         return Unavailable(f"{last_words}\nThe {self.name.partition('-')[0]} {what}. Its log is {self.log}.".strip())
 
-    def _start(self, program: Program, descriptors: list[int]) -> None:
+    def _start(self, program: Program, alive: int, shares: list[int]) -> None:
         if self.log.exists() and self.log.stat().st_size > _LOG_BYTES:
             self.log.replace(self.log.with_suffix(".log.1"))
         orders = {
@@ -101,6 +101,7 @@ class Shared:
             "argv": program.argv,
             "account": program.account,
             "stop_signal": program.stop_signal,
+            "shares": shares,
         }
         with self.log.open("ab") as log:
             self._log_start = log.tell()
@@ -112,7 +113,7 @@ class Shared:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=descriptors,
+                pass_fds=[alive, *shares],
                 start_new_session=True,
             )
 

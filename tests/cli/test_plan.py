@@ -21,7 +21,7 @@ def test_two_plans_at_once_print_plan_and_cost_and_leave_nothing_running(termina
     assert "claude-opus-5-5" in output
     assert "> advice from claude-opus-5-5" in progress
     assert Decimal(output.rpartition("Total: $")[2]) + Decimal(run["cost_usd"]) == simulator.bill
-    assert terminal.processes() == []
+    wait_for(lambda: terminal.processes() == [], 10)
 
 
 def test_simulate_needs_no_key_keeps_its_own_database_and_matches_its_bill(terminal, simulator):
