@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from api.gate import Gate
 from api.problems import Problem, problem_for
-from api.routes import access, batches, evaluations, events, finance, operations, plans, repos, runs
+from api.routes import ROUTERS
 from planyard.live import LiveListener
 from planyard.runtime import Runtime
 
@@ -37,8 +37,8 @@ def create_app(runtime: Runtime) -> FastAPI:
         redoc_url=None,
     )
     app.state.runtime, app.state.listener = runtime, listener
-    for module in (runs, plans, events, batches, evaluations, repos, access, finance, operations):
-        app.include_router(module.router)
+    for router in ROUTERS:
+        app.include_router(router)
     # FastAPI would answer these two in its own format. All other errors reach the gate.
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, lambda _request, error: problem_for(error))

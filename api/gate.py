@@ -18,6 +18,7 @@ from planyard.runtime import Runtime
 _GUARDED = ("/v1/", "/metrics")
 # JSON can spend six bytes on a character, so this holds the largest request.
 _MAX_BODY_MB, _MAX_BATCH_MB = 2, 100
+_TAKE_FILES = ("/v1/batches", "/v1/batches/import", "/v1/repos/import", "/v1/reports/reconcile", "/batches/upload")
 
 log = structlog.get_logger()
 
@@ -70,11 +71,7 @@ class Gate:
 
 
 def _limited(scope: Scope, headers: MutableHeaders, receive: Receive) -> Receive:
-    megabytes = (
-        _MAX_BATCH_MB
-        if scope["path"] in ("/v1/batches", "/v1/batches/import", "/v1/repos/import", "/v1/reports/reconcile")
-        else _MAX_BODY_MB
-    )
+    megabytes = _MAX_BATCH_MB if scope["path"] in _TAKE_FILES else _MAX_BODY_MB
     declared, received = int(headers.get("content-length") or 0), 0
 
     async def receive_within_limit() -> Message:
