@@ -59,12 +59,13 @@ def main():
     if options.without:
         rank.WEIGHTS[options.without] = 0
     cases = sorted(baseline.load_cases(DATA / "dev.jsonl"), key=lambda case: case.release)
-    worst, builds, answers = {}, [], []
+    worst, builds, cpu, answers = {}, [], [], []
     for release, group in groupby(cases, lambda case: case.release):
         bare = repository_of(baseline.fetch(release, options.cache.resolve()))
         shutil.rmtree(bare / FOLDER, ignore_errors=True)
-        tree, began = tree_of(bare), time.perf_counter()
+        tree, began, cpu_before = tree_of(bare), time.perf_counter(), time.process_time()
         index_of(tree)
+        cpu.append((release.package, time.process_time() - cpu_before))
         builds.append((release.package, time.perf_counter() - began))
         for case in group:
             began = time.perf_counter()
@@ -72,7 +73,8 @@ def main():
             answers.append((release.package, time.perf_counter() - began))
             worst[case] = max(found.index(path) + 1 if path in found else 21 for path in case.files)
     print(baseline.report("Planyard", worst))
-    for what, timings in (("index", builds), ("answer", answers)):
+    print(f"In the first turn's 15 files: {sum(place <= 15 for place in worst.values()) / len(worst):.1%}")
+    for what, timings in (("index", builds), ("index, CPU", cpu), ("answer", answers)):
         django = [seconds for package, seconds in timings if package == "django"]
         print(f"Django {what}: median {statistics.median(django):.3f} s, slowest {max(django):.3f} s")
 

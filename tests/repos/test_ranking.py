@@ -68,6 +68,41 @@ def test_code_that_shares_no_word_is_found_through_its_test_or_its_caller(store)
     assert "store/money.py" in ranked(store, "Invoices are issued twice")[:3]
 
 
+def test_code_that_shares_a_rare_name_with_the_best_match_comes_next(tmp_path):
+    files = {f"shop/part{n}/part.go": f"func Part{n}(cart Cart) {{\n}}\n" for n in range(5)}
+    files["shop/pay/pay.go"] = "func Refund(cart Cart) {\n\tcart.heldCents = 0\n}\n"
+    files["shop/view/view.go"] = "func Show(cart Cart) {\n\tprint(cart.heldCents)\n}\n"
+    assert ranked(tree_at(make_repo(tmp_path, files)), "Refunds fail") == ["shop/pay/pay.go", "shop/view/view.go"]
+
+
+@pytest.mark.parametrize(
+    "noise", ["### Invoice", "invoice: 2.1.0", "https://example.com/invoice", "<!-- Attach an invoice -->"]
+)
+def test_what_an_issue_form_adds_is_not_a_clue(store, noise):
+    assert ranked(store, f"Watch more paths\r\n{noise}\r\nPlease.") == ranked(store, "Watch more paths")
+
+
+def test_a_heading_that_is_the_title_is_a_clue(store):
+    assert ranked(store, "\n## Invoices twice\nPlease.")[0] == "store/billing.py"
+
+
+@pytest.mark.parametrize(
+    ("source", "test", "text"),
+    [
+        ("shop/pay.py", "tests/test_all.py", "from shop import (\n    cart,\n    pay,\n)"),
+        ("shop/pay.py", "shop/test_all.py", "from . import pay"),
+        ("lib/shop/pay.rb", "spec/all_spec.rb", "require 'shop/pay'"),
+        ("lib/pay.rb", "spec/all_spec.rb", "require_relative '../lib/pay'"),
+        ("src/shop/pay.rs", "src/tests/all.rs", "use crate::shop::pay::Card;"),
+        ("src/shop/Pay.java", "test/AllTest.java", "import shop.Pay;"),
+        ("src/pay.ts", "src/all.test.ts", "import { card } from './pay'"),
+    ],
+)
+def test_a_test_belongs_to_the_files_that_it_imports(tmp_path, source, test, text):
+    best = rank_files(tree_at(make_repo(tmp_path, {source: "refund", test: text})), "refund", 1)[0]
+    assert (best.path, best.tests) == (source, [test])
+
+
 def test_a_request_that_matches_nothing_gets_no_files(store):
     assert ranked(store, "Zzyzx qwfp") == ranked(store, "the of and") == []
 

@@ -17,7 +17,7 @@ from planyard.repos.ranking.segment import NO_INTS, Ints, Segment, build_segment
 from planyard.repos.tree import CACHED_FILES, Tree, Unreadable
 
 # Change the number whenever terms, chunks or masking change, and old segments are left to be evicted.
-FOLDER = "index-1"
+FOLDER = "index-2"
 # Building a segment takes about 15 times its text in memory.
 _SEGMENT_BYTES = 24 * 1024**2
 _LARGEST_SOURCE, _LARGEST_TEXT = 1024**2, 100 * 1024
@@ -46,7 +46,8 @@ class Index:
         self.chunk_files, self.chunk_lines = np.concatenate(files), np.concatenate(lines)
         self.chunk_lengths = np.concatenate(lengths)
         present = self.chunk_files >= 0
-        self.mean_chunk_length = max(1.0, self.chunk_lengths[present].sum() / max(1, present.sum()))
+        self.chunk_count = max(1, int(present.sum()))
+        self.mean_chunk_length = max(1.0, self.chunk_lengths[present].sum() / self.chunk_count)
         self.file_lengths = np.bincount(self.chunk_files[present], self.chunk_lengths[present], len(self))
         edges = {
             (file, target)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from planyard.repos.ranking.index import Index, index_of
 from planyard.repos.ranking.paths import is_source, module_of
 from planyard.repos.ranking.segment import Ints, run_starts
-from planyard.repos.ranking.terms import definition_term, pieces_of, term, words_in
+from planyard.repos.ranking.terms import definition_term, pieces_of, stems_of, term, words_in
 from planyard.repos.ranking.ticket import Ticket, phrases_in
 from planyard.repos.tree import Tree
 
@@ -30,12 +30,14 @@ WEIGHTS = {
     "module": 0.2,
     "phrases": 0.5,
     "called": 0.4,
+    "shared": 0.5,
     "imports": 0.3,
     "tested": 0.3,
     "siblings": 0.15,
 }
-_K1 = 1.2
+_K1, _SHORT_FILE_WORDS = 1.2, 500
 _CHUNKS_READ, _LEADERS = 20, 3
+_NAME, _CALL = re.compile(rb"\w{4,}"), re.compile(rb"\b(\w{4,}+)\(")
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,14 @@ def rank_files(tree: Tree, request: str, limit: int, within: set[str] | None = N
 
 class _Ranking:
     def __init__(self, tree: Tree, index: Index, ticket: Ticket) -> None:
-        self._tree, self._index, self._ticket = tree, index, ticket
+        self._index, self._ticket = index, ticket
         self._paths, self._count = index.paths, len(index)
         self._whole_file, self._chunks = self._bm25()
+        self._core_chunks = self._chunks * self._paths.core[index.chunk_files]
+        self._lines_of = cache(lambda file: tree.text(index.paths.names[file]).encode().split(b"\n"))
 
     def scores(self) -> Scores:
         paths, modules = self._references()
-        phrases, called = self._read_best_chunks()
         names, folders = self._path_words()
         evidence = _weighted(
             # A high norm: mostly the best definition, with a little for there being several.
@@ -80,12 +83,18 @@ class _Ranking:
             defines_body=_saturated(self._defining(self._ticket.names)),
             path=paths / max(1.0, paths.sum()) ** 0.3,
             module=modules,
-            phrases=_saturated(phrases / 3),
-            called=self._scaled(called),
+            phrases=_saturated(self._phrases() / 3),
         )
         self._evidence = evidence
         leaders = _top(evidence * self._paths.prior, _LEADERS)
-        company = _weighted(imports=self._imports(leaders), tested=self._tested(), siblings=self._siblings(leaders))
+        leading = self._core_chunks * evidence[self._index.chunk_files]
+        company = _weighted(
+            called=self._called(leading),
+            shared=self._sharing(leading),
+            imports=self._imports(leaders),
+            tested=self._tested(),
+            siblings=self._siblings(leaders),
+        )
         # A template or a settings file that the request names is as likely as any code.
         named_text = np.where(self._paths.source | self._paths.test, 0, paths)
         return (evidence + company) * np.maximum(self._paths.prior, named_text)
@@ -112,7 +121,9 @@ class _Ranking:
         firsts = run_starts(which * self._count + files)
         file_counts = np.add.reduceat(counts.astype(float), firsts) if len(firsts) else np.zeros(0)
         holders = np.bincount(which[firsts], minlength=len(stems))
-        weights = np.array(list(stems.values())) * np.log(1 + (self._count - holders + 0.5) / (holders + 0.5))
+        # Rarity is judged among definitions: nearly every long file has nearly every word.
+        rarity = np.log1p(index.chunk_count / (np.bincount(which, minlength=len(stems)) + 0.5))
+        weights = np.array(list(stems.values())) * rarity
         # A subject recurs in the files that have it, while a stray word of English appears once here and there.
         weights *= np.log1p(np.bincount(which, counts, len(stems)) / holders.clip(1))
 
@@ -137,8 +148,7 @@ class _Ranking:
 
     def _defining(self, names: dict[bytes, float]) -> Scores:
         """Files that define these names. One that many files define says little."""
-        which, chunks, _ = self._index.postings([definition_term(name) for name in names])
-        which, files = np.divmod(np.unique(which * self._count + self._index.chunk_files[chunks]), self._count)
+        which, files = self._holders([definition_term(name) for name in names])
         definers = np.bincount(which, self._paths.core[files], len(names)).clip(1)
         return _sums(files, (np.array(list(names.values())) / definers**0.75)[which], self._count)
 
@@ -167,26 +177,40 @@ class _Ranking:
                 paths[found] = np.maximum(paths[found], weight / len(found))
         return paths, modules
 
-    def _read_best_chunks(self) -> tuple[Scores, Scores]:
-        """Error messages are quoted word for word, and the fault is often one call below the code that matches."""
-        index, in_core = self._index, self._chunks * self._paths.core[self._index.chunk_files]
-        lines_of = cache(lambda file: self._tree.text(self._paths.names[file]).encode().split(b"\n"))
-        quoted: set[tuple[tuple[bytes, ...], int]] = set()
-        mentions: dict[bytes, float] = {}
-        for chunk in (best := _top(in_core, _CHUNKS_READ)):
-            file, (start, end) = int(index.chunk_files[chunk]), index.lines_of(chunk)
-            text = b"\n".join(lines_of(file)[start - 1 : end and end - 1])[:20_000]
-            quoted |= {(phrase, file) for phrase in phrases_in(words_in(text.lower())) & self._ticket.phrases}
-            for name in set(re.findall(rb"\b(\w{4,})\(", text)):
-                mentions[name] = mentions.get(name, 0) + in_core[chunk] / in_core[best[0]]
-        phrases, holders = np.zeros(self._count), Counter(phrase for phrase, _ in quoted)
+    def _phrases(self) -> Scores:
+        """Error messages are quoted word for word."""
+        quoted = {
+            (phrase, int(self._index.chunk_files[chunk]))
+            for chunk in _top(self._core_chunks, _CHUNKS_READ)
+            for phrase in phrases_in(words_in(self._text_of(chunk).lower())) & self._ticket.phrases
+        }
+        scores, holders = np.zeros(self._count), Counter(phrase for phrase, _ in quoted)
         for phrase, file in sorted(quoted):
             if sum(bool(pieces_of(word)) for word in phrase) >= 2:
-                phrases[file] += 1 / holders[phrase]
-        # Plain words such as `append` are mostly the language's own; compound names are the project's.
-        return phrases, np.sqrt(
-            self._defining({name: weight for name, weight in sorted(mentions.items()) if len(pieces_of(name)) > 1})
-        )
+                scores[file] += 1 / holders[phrase]
+        return scores
+
+    def _names_in(self, chunks: Scores, most: int, pattern: re.Pattern[bytes]) -> dict[bytes, float]:
+        """The compound names in the best of these. Plain words such as `append` are mostly the language's own."""
+        names: defaultdict[bytes, float] = defaultdict(float)
+        for chunk in _top(chunks, most):
+            for name in dict.fromkeys(pattern.findall(self._text_of(chunk))):
+                names[name] += chunks[chunk]
+        return {name: weight for name, weight in names.items() if len(pieces_of(name)) > 1}
+
+    def _called(self, leading: Scores) -> Scores:
+        """The fault is often one call below the code that matches."""
+        return np.sqrt(self._scaled(self._defining(self._names_in(leading, _CHUNKS_READ, _CALL))))
+
+    def _sharing(self, leading: Scores) -> Scores:
+        """Files that share a rare name depend on each other, in any language and with or without an import."""
+        names = self._names_in(leading, _CHUNKS_READ // 2, _NAME)
+        which, files = self._holders([term(stem) for stem in stems_of(pieces_of(name)[-1] for name in names)])
+        holders = np.bincount(which, self._paths.core[files], len(names))
+        shares = np.array(list(names.values())) * (holders > 1) / holders.clip(1)
+        # A long file shares more by chance.
+        by_chance = np.sqrt(self._index.file_lengths + _SHORT_FILE_WORDS)
+        return np.sqrt(self._scaled(_sums(files, shares[which], self._count) / by_chance))
 
     def _imports(self, leaders: list[int]) -> Scores:
         """A change that spans files usually spans an import."""
@@ -213,6 +237,17 @@ class _Ranking:
             beside[leader] = False
             scores += beside / max(1, beside.sum()) ** 0.25
         return scores
+
+    def _holders(self, terms: list[int]) -> tuple[Ints, Ints]:
+        """Each pair of a term's place in the list and a file that has it."""
+        which, chunks, _ = self._index.postings(terms)
+        files = self._index.chunk_files[chunks]
+        firsts = run_starts(which * self._count + files)
+        return which[firsts], files[firsts]
+
+    def _text_of(self, chunk: int) -> bytes:
+        start, end = self._index.lines_of(chunk)
+        return b"\n".join(self._lines_of(int(self._index.chunk_files[chunk]))[start - 1 : end and end - 1])[:20_000]
 
     def _per_file(self, by_chunk: Scores) -> Scores:
         matched = np.flatnonzero(by_chunk)

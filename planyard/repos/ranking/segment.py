@@ -3,8 +3,8 @@
 import json
 import re
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, pairwise
 from pathlib import Path
@@ -33,13 +33,16 @@ _DEFINITION = re.compile(
 _IMPORTS = [
     re.compile(pattern)
     for pattern in (
-        rb"\nfrom ([\w.]+) import",
         rb"\nimport ([\w.]+)[;\r\n]",
         rb'#include "([^"\n]+)',
         rb"""require\(['"](\.[^'"\n]*)""",
         rb""" from ['"](\.[^'"\n]*)""",
+        rb"""\nrequire(?:_relative)? ['"]([^'"\n]+)""",
     )
 ]
+_PYTHON_IMPORT = re.compile(rb"\nfrom ([\w.]+) import (?:\(([\w\s,]*)|([\w ,]*))")
+_RUST_IMPORT = re.compile(rb"\n(?:pub )?use (?:crate|super)::(\w+(?:::\w+)*)")
+_IMPORTS_END = 20_000
 _LONGEST_CHUNK = 8000
 _ARRAYS = ("terms", "offsets", "chunks", "counts", "chunk_blobs", "chunk_lines", "chunk_lengths")
 
@@ -84,41 +87,48 @@ class Segment:
 def build_segment(files: Iterable[tuple[str, bytes, bool]]) -> Segment:
     """`files` gives each blob's id, its text, and whether it is source code."""
     vocabulary: defaultdict[bytes, int] = defaultdict(count().__next__)
-    blobs, imports, word_ids, defined = list[str](), [], array("I"), []
-    chunk_facts: list[tuple[int, int, int]] = []
+    blobs, imports, word_ids, repeats, defined = list[str](), [], array("I"), array("I"), []
+    chunk_facts: list[tuple[int, int, int, int]] = []
     for blob, text, is_source in files:
         text, line = b"\n" + text, 1
         for start, end, name in _chunks(text, is_source):
-            words = words_in(text[start:end])
-            word_ids.fromlist([vocabulary[word] for word in words])
+            counted = Counter(words := words_in(text[start:end]))
+            word_ids.fromlist(list(map(vocabulary.__getitem__, counted)))
+            repeats.fromlist(list(counted.values()))
             if name:
-                defined.append(definition_term(name) << 32 | len(chunk_facts))
-            chunk_facts.append((len(blobs), line, len(words)))
+                defined.append(definition_term(name) << 32 | len(chunk_facts) << 8 | 1)
+            chunk_facts.append((len(blobs), line, len(words), len(counted)))
             line += text.count(b"\n", start, end)
         blobs.append(blob)
-        imports.append(_imports(text) if is_source else [])
+        imports.append(
+            sorted({name.decode(errors="replace") for name in _imports(text[:_IMPORTS_END])}) if is_source else []
+        )
 
-    chunk_blobs, chunk_lines, lengths = np.array(chunk_facts, np.int64).reshape(-1, 3).T
-    # Each distinct word is split and stemmed once; arrays then spread its terms over its occurrences.
+    chunk_blobs, chunk_lines, lengths, distinct = np.array(chunk_facts, np.uint32).reshape(-1, 4).T
+    # One sort does it all, on keys of 32 bits of term, 24 of chunk and 8 of count.
+    places = np.repeat(np.arange(len(lengths), dtype=np.uint32) << 8, distinct) | np.minimum(repeats, 255)
+    terms, sizes = _terms_of(vocabulary, np.frombuffer(word_ids, np.uintc))
+    keys = np.concatenate([terms << 32 | np.repeat(places, sizes), np.array(defined, np.uint64)])
+    keys.sort()
+    postings = run_starts(keys >> 8)
+    counts = np.minimum(np.add.reduceat(keys.astype(np.uint8), postings, dtype=np.uint32), 255).astype(np.uint8)
+    keys = keys[postings]
+    terms, chunks = (keys >> 32).astype(np.uint32), keys.astype(np.uint32) >> 8
+    firsts = run_starts(terms)
+    offsets = np.append(firsts, len(keys)).astype(np.uint32)
+    return Segment(blobs, imports, terms[firsts], offsets, chunks, counts, chunk_blobs, chunk_lines, lengths)
+
+
+def _terms_of(vocabulary: Iterable[bytes], word_ids: Ints) -> tuple[Ints, Ints]:
+    """These words' terms end to end, and how many each has. Each distinct word is split and stemmed once."""
     pieces, piece_counts = list[bytes](), []
     for found in map(pieces_of, vocabulary):
         pieces += found
         piece_counts.append(len(found))
     distinct = set(pieces)
     term_of = dict(zip(distinct, map(term, stems_of(distinct)), strict=True))
-    sizes = np.array(piece_counts, np.int64)
-    flat = np.fromiter(map(term_of.__getitem__, pieces), np.uint64)
-    ids = np.frombuffer(word_ids, np.uintc)
-    chunk_of_word = np.repeat(np.arange(len(lengths), dtype=np.uint64), lengths)
-    keys = flat[ranges((np.cumsum(sizes) - sizes)[ids], sizes[ids])] << np.uint64(32) | np.repeat(
-        chunk_of_word, sizes[ids]
-    )
-    keys, counts = np.unique(np.concatenate([keys, np.array(defined, np.uint64)]), return_counts=True)
-    terms = (keys >> np.uint64(32)).astype(np.uint32)
-    firsts = run_starts(terms)
-    columns = (terms[firsts], np.append(firsts, len(keys)), keys, chunk_blobs, chunk_lines, lengths)
-    terms, offsets, chunks, *chunk_columns = (column.astype(np.uint32) for column in columns)
-    return Segment(blobs, imports, terms, offsets, chunks, np.minimum(counts, 255).astype(np.uint8), *chunk_columns)
+    terms, sizes = np.fromiter(map(term_of.__getitem__, pieces), np.uint64), np.array(piece_counts, np.int64)
+    return terms[ranges((np.cumsum(sizes) - sizes)[word_ids], sizes[word_ids])], sizes[word_ids]
 
 
 def ranges(starts: Ints, sizes: Ints) -> Ints:
@@ -142,5 +152,13 @@ def _chunks(text: bytes, is_source: bool) -> Iterable[tuple[int, int, bytes | No
             yield start, end, name
 
 
-def _imports(text: bytes) -> list[str]:
-    return sorted({name.decode(errors="replace") for pattern in _IMPORTS for name in pattern.findall(text, 0, 20_000)})
+def _imports(text: bytes) -> Iterator[bytes]:
+    """Names that may be modules: what is taken from a package is often a module itself."""
+    for pattern in _IMPORTS:
+        yield from pattern.findall(text)
+    for package, bracketed, listed in _PYTHON_IMPORT.findall(text):
+        yield package
+        prefix = package if package.endswith(b".") else package + b"."
+        yield from (prefix + name for name in words_in(bracketed or listed) if name.islower())
+    for path in _RUST_IMPORT.findall(text):
+        yield from (path.replace(b"::", b"."), path.rpartition(b"::")[0].replace(b"::", b"."))

@@ -8,7 +8,12 @@ from planyard.repos.ranking.terms import stems_in, words_in
 # Past this, a request is pasted logs.
 _READ_CHARACTERS, _MOST_TERMS = 20_000, 400
 _TITLE_CHARACTERS, _TITLE_WEIGHT = 300, 4
-_TEMPLATE_COMMENT = re.compile(r"<!--.{0,2000}?-->", re.DOTALL)
+# What an issue form adds: its comments, its short headings and its table of versions.
+_FORM = re.compile(
+    r"(?s:<!--.{0,2000}?-->)|(?<=\n)(?:#{2,4} [\w ]{0,40}|[\w.-]{1,30}[ :=]{1,30}v?\d+\.\d\S{0,30}) ?$", re.MULTILINE
+)
+_ADDRESS = re.compile(r"https?://[^\s#]+")
+_DEFINED = re.compile(rb"^[>. \t]{0,20}+(?:(?:class|def|function) (\w+)|(\w+) = )", re.MULTILINE)
 _PLAIN_WORD = re.compile(r"[^\W\d_]+('\w+)?[.,:?]?")
 _COMPOUND = re.compile(rb"_|[a-z][A-Z]|[A-Z]{2}[a-z]")
 _USED_AS_CODE = re.compile(rb"\b(\w+)\(|[.`](\w+)")
@@ -22,18 +27,21 @@ def _damped(count: int) -> float:
 
 class Ticket:
     def __init__(self, request: str) -> None:
-        text = _TEMPLATE_COMMENT.sub("", request[:_READ_CHARACTERS]).strip()
+        text = _FORM.sub("", request[:_READ_CHARACTERS].replace("\r\n", "\n").strip()).strip()
         title = text.partition("\n")[0][:_TITLE_CHARACTERS]
         data = text.encode()
 
         # The title says what the ticket is about, and prose says more than a pasted example or log.
-        in_title, in_prose = set(stems_in(title)), Counter(stems_in(_prose(text)))
-        weights = {stem: 0.5 + _damped(in_prose[stem]) + _TITLE_WEIGHT * (stem in in_title) for stem in stems_in(text)}
+        said = _ADDRESS.sub("", text)
+        in_title, in_prose = set(stems_in(title)), Counter(stems_in(_prose(said)))
+        weights = {stem: 0.5 + _damped(in_prose[stem]) + _TITLE_WEIGHT * (stem in in_title) for stem in stems_in(said)}
         self.stems = dict(sorted(weights.items(), key=lambda entry: -entry[1])[:_MOST_TERMS])
 
         used = {name for found in _USED_AS_CODE.findall(data) for name in found}
         counts, title_words = Counter(words_in(data)), set(words_in(title.encode()))
-        names = [word for word in counts if len(word) > 2 or word.isupper()]
+        # What an example defines for itself is not the project's name, even if the project has one like it.
+        own = {name for found in _DEFINED.findall(data) for name in found} - title_words
+        names = [word for word in counts if (len(word) > 2 or word.isupper()) and word not in own]
         code = {word for word in names if word in used or _COMPOUND.search(word)}
         self.names = {word: _damped(counts[word]) for word in names if word in code}
         # A plain word in the title may be a name too, but less surely.
