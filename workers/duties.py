@@ -15,6 +15,9 @@ from planyard.runs import sweep
 from planyard.runs.claim import count_due
 from planyard.runs.economy import pass_deadlines
 from planyard.runs.turn import TurnDriver
+from planyard.trackers.callbacks import forget_callbacks
+from planyard.trackers.courier import Courier
+from planyard.trackers.inbox import forget_events
 
 log = structlog.get_logger()
 
@@ -22,6 +25,7 @@ log = structlog.get_logger()
 class Duties:
     def __init__(self, driver: TurnDriver, alive_file: Path | None = None) -> None:
         self._driver, self._runtime, self._alive_file = driver, driver.runtime, alive_file
+        self._courier = Courier(driver.runtime)
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
 
@@ -34,7 +38,9 @@ class Duties:
             (self.rescue, 1),
             (self.send_economy, min(1, self._runtime.settings.retry_seconds * 10)),
             (self.check_economy, min(1, self._runtime.settings.retry_seconds * 10)),
+            (self.serve_trackers, 0.25),
             (self.flush_metrics, 2),
+            (self.forget_old_messages, 3600),
             (self.expire_transcripts, 60),
             (self.evict_mirrors, 300),
         ):
@@ -45,6 +51,7 @@ class Duties:
         self._stopping.set()
         for thread in self._threads:
             thread.join(5)
+        self._courier.close()
         self._try(self.flush_metrics)
         self._try(self._driver.leases.sign_off)
         self._driver.leases.close()
@@ -83,6 +90,15 @@ class Duties:
     def check_economy(self) -> None:
         while not self._stopping.is_set() and self._driver.economy.check_due():
             pass
+
+    def serve_trackers(self) -> None:
+        self._courier.dispatch()
+
+    def forget_old_messages(self) -> None:
+        with self._runtime.transaction() as session:
+            if _alone(session, "forget"):
+                forget_events(session)
+                forget_callbacks(session)
 
     def flush_metrics(self) -> None:
         with self._runtime.transaction() as session:

@@ -20,6 +20,7 @@ from models.tables.runs import (
     StoredPlan,
     TranscriptEntry,
 )
+from models.tables.trackers import Connection, Delivery, Endpoint, HeardProject, InboundEvent, TicketComment
 
 __all__ = [
     "ECONOMY",
@@ -31,12 +32,17 @@ __all__ = [
     "Batch",
     "BatchPin",
     "ClosedMonth",
+    "Connection",
     "Counter",
     "Credential",
+    "Delivery",
+    "Endpoint",
     "EvaluationCase",
     "Event",
     "FrozenSetup",
+    "HeardProject",
     "IdempotencyKey",
+    "InboundEvent",
     "Installation",
     "LedgerDay",
     "LedgerRow",
@@ -51,6 +57,7 @@ __all__ = [
     "StoredPlan",
     "Team",
     "TeamMonth",
+    "TicketComment",
     "TranscriptEntry",
     "Worker",
     "repo_teams",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from planyard.cli import access, batches, finance, insight, repos, runs, service
+from planyard.cli import access, batches, connections, finance, insight, outbox, repos, runs, service
 from planyard.errors import PlanyardError
 from planyard.text import printable
 
@@ -22,7 +22,11 @@ app.command()(finance.report)
 app.add_typer(service.commands)
 app.add_typer(finance.commands, name="finance")
 app.add_typer(runs.commands, name="runs")
+batches.commands.command()(outbox.post)
 app.add_typer(batches.commands, name="batch")
+app.add_typer(connections.commands, name="connections")
+app.add_typer(outbox.callback_commands, name="callbacks")
+app.add_typer(outbox.delivery_commands, name="deliveries")
 app.add_typer(repos.commands, name="repos")
 app.add_typer(repos.credential_commands, name="credentials")
 app.add_typer(access.team_commands, name="teams")

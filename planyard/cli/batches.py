@@ -123,13 +123,13 @@ def _selector(api: "Api", name: str) -> str:
     )
 
 
-def _skipped(counts: dict[str, int]) -> str:
+def describe_skipped(counts: dict[str, int]) -> str:
     return f" Skipped: {', '.join(f'{count} {why}' for why, count in counts.items())}." if counts else ""
 
 
 def _note_accepted(batch: dict[str, Any]) -> None:
     label = " (simulated)" * batch["simulated"]
-    note(f"Batch {batch['id']}{label}: {sum(batch['counts'].values())} runs.{_skipped(batch['skipped'])}")
+    note(f"Batch {batch['id']}{label}: {sum(batch['counts'].values())} runs.{describe_skipped(batch['skipped'])}")
 
 
 def _print_preview(preview: dict[str, Any]) -> None:
@@ -141,7 +141,7 @@ def _print_preview(preview: dict[str, Any]) -> None:
     )
     print_table(("ROW", "REPO", "TICKET", "TITLE"), rows)
     repos = Counter(item["repo"] for item in items)
-    print(f"\n{len(items)} runs in {len(repos)} repositories.{_skipped(preview['skipped'])}")
+    print(f"\n{len(items)} runs in {len(repos)} repositories.{describe_skipped(preview['skipped'])}")
     for row in preview["skipped_rows"]:
         if row["detail"]:
             note(f"Row {row['row']}: {row['detail']}")

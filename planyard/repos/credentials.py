@@ -1,9 +1,5 @@
 """Named git credentials. Their secrets are stored encrypted and never returned."""
 
-import base64
-import hashlib
-
-from cryptography.fernet import Fernet, InvalidToken
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
@@ -12,10 +8,11 @@ from models.fields import Page
 from models.tables import Credential, Repo
 from planyard.access.actors import Actor
 from planyard.db import newest_first, unique_name
-from planyard.errors import Conflict, Invalid, NotFound
+from planyard.errors import Conflict, Invalid, NotFound, Unavailable
 from planyard.repos.git import RepoError
 from planyard.repos.sources import keeps_secrets
 from planyard.settings import Settings
+from planyard.vault import seal, unseal
 
 
 def add_credential(session: Session, actor: Actor, settings: Settings, new: NewCredential) -> CredentialView:
@@ -60,19 +57,16 @@ def find_credential(session: Session, name: str) -> Credential:
 
 def reveal(credential: Credential, settings: Settings) -> str:
     try:
-        return _cipher(settings).decrypt(credential.encrypted_secret).decode()
-    except (InvalidToken, Conflict):
-        raise RepoError(
-            f"Cannot decrypt the credential '{credential.name}'. "
-            "Give this process the PLANYARD_SECRET_KEY that it was stored with, or store it again."
-        ) from None
+        return unseal(settings, credential.encrypted_secret, f"the credential '{credential.name}'")
+    except Unavailable as error:
+        raise RepoError(str(error)) from None
 
 
 def _apply(row: Credential, change: CredentialChange, settings: Settings) -> None:
     for field in change.model_fields_set & {"username", "app_id", "installation_id", "api_url"}:
         setattr(row, field, getattr(change, field))
     if change.secret is not None:
-        row.encrypted_secret = _cipher(settings).encrypt(_tidy(row, change.secret).encode()).decode()
+        row.encrypted_secret = seal(settings, tidy_secret("secret", change.secret, is_key=row.kind != "token"))
     if row.username and not row.username.isprintable():
         raise Invalid("username: it must be one line of text.")
     if row.kind == "github_app" and not (row.app_id and row.installation_id):
@@ -81,22 +75,16 @@ def _apply(row: Credential, change: CredentialChange, settings: Settings) -> Non
         raise Invalid("api_url: it must be an https URL.")
 
 
-def _tidy(row: Credential, secret: str) -> str:
+def tidy_secret(field: str, secret: str, is_key: bool) -> str:
     """ssh rejects a key with Windows line ends, or with none after its last line."""
     lines = [line.strip() for line in secret.lstrip("\ufeff").splitlines() if line.strip()]
-    if row.kind == "token":
-        if len(lines) != 1:
-            raise Invalid("secret: a token is one line of text. For a private key, give the kind ssh_key.")
+    if not is_key:
+        if len(lines) != 1 or not lines[0].isprintable():
+            raise Invalid(f"{field}: a token is one line of text. A private key is for SSH or a GitHub App.")
         return lines[0]
     if not lines or "PRIVATE KEY-----" not in lines[0] or not lines[-1].endswith("PRIVATE KEY-----"):
-        raise Invalid(f"secret: a {row.kind} credential takes a private key, from its BEGIN to its END line.")
+        raise Invalid(f"{field}: this takes a private key, from its BEGIN to its END line.")
     return "\n".join([*lines, ""])
-
-
-def _cipher(settings: Settings) -> Fernet:
-    if settings.secret_key is None:
-        raise Conflict("Storing credentials needs PLANYARD_SECRET_KEY. Run `planyard init`, then restart.")
-    return Fernet(base64.urlsafe_b64encode(hashlib.sha256(settings.secret_key.get_secret_value().encode()).digest()))
 
 
 def _view(row: Credential) -> CredentialView:

@@ -49,21 +49,27 @@ def git_login(repo: Repo, settings: Settings) -> Iterator[dict[str, str]]:
         }
 
 
+def app_proof(app_id: str, private_key: str) -> str:
+    """What a GitHub App signs to ask for a token."""
+    now = int(time.time())
+    try:
+        return jwt.encode({"iat": now - 60, "exp": now + 300, "iss": app_id}, private_key, "RS256")
+    except (jwt.PyJWTError, ValueError, TypeError):
+        raise RepoError(f"The private key of the GitHub App {app_id} is not a usable RSA key.") from None
+
+
 def _app_token(credential: Credential, private_key: str) -> str:
     """A GitHub App's installation token, narrowed to reading code."""
-    now = int(time.time())
+    proof = app_proof(credential.app_id or "", private_key)
     base = (credential.api_url or "https://api.github.com").rstrip("/")
     failed = f"The GitHub App '{credential.name}' could not get a token"
     try:
-        proof = jwt.encode({"iat": now - 60, "exp": now + 300, "iss": credential.app_id}, private_key, "RS256")
         response = httpx2.post(
             f"{base}/app/installations/{credential.installation_id}/access_tokens",
             headers={"Authorization": f"Bearer {proof}", "Accept": "application/vnd.github+json"},
             json={"permissions": {"contents": "read"}},
             timeout=30,
         )
-    except (jwt.PyJWTError, ValueError, TypeError):
-        raise RepoError(f"{failed}: its private key is not a usable RSA key.") from None
     except httpx2.HTTPError as error:
         raise RepoError(f"{failed}: {type(error).__name__}.", transient=True) from None
     if not response.is_success:

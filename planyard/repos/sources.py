@@ -59,6 +59,12 @@ def files_url(remote: str, forge: str | None, commit: str, root: str) -> str | N
     return f"{site}/{path}/{'-/' * (forge == 'gitlab')}blob/{commit}/{quote(root, errors='replace')}".rstrip("/") + "/"
 
 
+def home_of(remote: str) -> str | None:
+    """`host/owner/name`, the same for a repository's web, https and SSH addresses."""
+    found = _REMOTE.fullmatch(remote) if is_url(remote) else None
+    return f"{found[2].removeprefix('ssh.')}/{found[4]}".lower() if found else None
+
+
 def keeps_secrets(url: str) -> bool:
     """Whether a token sent to this URL stays off the open network."""
     try:

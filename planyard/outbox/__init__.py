@@ -1,0 +1,1 @@
+"""Calls to outside services that must happen: claiming, retrying, listing and replaying them."""

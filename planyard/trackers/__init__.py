@@ -1,0 +1,1 @@
+"""Plans on tickets, and callbacks for every other system."""
