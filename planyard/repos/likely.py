@@ -31,7 +31,7 @@ def _outline(tree: Tree, match: Match, max_bytes: int) -> list[str]:
     found: list[Definition] = []
     with suppress(Unreadable):
         if (grammar := grammar_for(match.path)) and tree.size(match.path) <= _LARGEST_OUTLINED:
-            found = definitions(grammar, tree.lines(match.path))
+            found = definitions(grammar, tree, match.path)
     starts = [definition.start_line for definition in found]
     wanted = [
         definition

@@ -2,10 +2,16 @@
 
 import importlib
 import posixpath
+import threading
 from dataclasses import dataclass
 from functools import cache
 
+from cachetools import LRUCache, cached
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
+
+from planyard.repos.tree import Tree
+
+_CACHED_DEFINITIONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -75,8 +81,20 @@ def grammar_for(path: str) -> Grammar | None:
     return _BY_SUFFIX.get(posixpath.splitext(path)[1].lower())
 
 
-def definitions(grammar: Grammar, lines: list[str]) -> list[Definition]:
-    language, query = _load(grammar)
+def definitions(grammar: Grammar, tree: Tree, path: str) -> list[Definition]:
+    # Raises for a withheld file, even if its blob was parsed under another name.
+    tree.data(path)
+    return _parsed(grammar, tree, path)
+
+
+# A batch's runs keep meeting the same files.
+@cached(
+    LRUCache(_CACHED_DEFINITIONS, getsizeof=lambda found: len(found) + 1),
+    key=lambda grammar, tree, path: (grammar, tree.files[path].id),
+    condition=threading.Condition(),
+)
+def _parsed(grammar: Grammar, tree: Tree, path: str) -> list[Definition]:
+    (language, query), lines = _load(grammar), tree.lines(path)
     syntax = Parser(language).parse("\n".join(lines).encode())
     nodes = QueryCursor(query).captures(syntax.root_node).get("definition", [])
     found: list[Definition] = []

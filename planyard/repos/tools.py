@@ -118,11 +118,11 @@ class Workspace:
         return ToolResult(_paged_text(page, more, call.offset, "No files."))
 
     def _outline(self, call: Outline, path: str, max_bytes: int) -> ToolResult:
-        lines, grammar = self.tree.lines(path), grammar_for(path)
-        if grammar is None:
+        if (grammar := grammar_for(path)) is None:
+            self.tree.data(path)
             languages = ", ".join(dict.fromkeys(grammar.name for grammar in GRAMMARS))
             raise ToolError(f"Outlines cover {languages}. Use read_file or search for {path}.")
-        entries = map(str, definitions(grammar, lines))
+        entries = map(str, definitions(grammar, self.tree, path))
         page, more = _page(entries, call.offset, READ_LINES, max_bytes)
         return ToolResult(_paged_text(page, more, call.offset, "No definitions."))
 
