@@ -14,6 +14,7 @@ from planyard.repos.tree import Tree, Unreadable
 
 MATCH_CHARACTERS = 200
 _RANKED_FILES, _RANKED_PARTS, _PART_LINES = 15, 2, 60
+_SURELY_SEARCHED, _LIKELY_FIRST = 10_000, 100
 
 # A path, a line's number and its text.
 Hit = tuple[str, int, str]
@@ -30,6 +31,10 @@ def search(tree: Tree, call: Search, paths: list[str], deadline: float) -> Itera
         yield from _ranked(tree, call.query, paths)
         return
     expression = _compile(call)
+    if len(paths) > _SURELY_SEARCHED:
+        # Time may run out, so the files with the query's words go first.
+        likely = [match.path for match in rank_files(tree, call.query, _LIKELY_FIRST, set(paths))]
+        paths = list(dict.fromkeys([*likely, *paths]))
     for path in paths:
         if time.monotonic() > deadline:
             return

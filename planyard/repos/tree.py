@@ -25,6 +25,9 @@ _NOT_FILES = {
     FileMode.COMMIT: "is a submodule, whose files are in another repository and cannot be read",
 }
 
+# By default libgit2 maps packs whole, so reading a large commit would keep all of them in memory.
+pygit2.settings.mwindow_size, pygit2.settings.mwindow_mapped_limit = 8 * 1024**2, 128 * 1024**2
+
 
 class Unreadable(Exception):
     """Its text completes a sentence that starts with the path."""

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from planyard.repos import eviction
-from planyard.repos.overview import LIKELY_BYTES, OVERVIEW_BYTES
+from planyard.repos import eviction, search
+from planyard.repos.likely import likely_files
+from planyard.repos.overview import LIKELY_BYTES, OVERVIEW_BYTES, overview
 from planyard.repos.ranking import index
 from planyard.repos.ranking.rank import rank_files
 from planyard.repos.ranking.segment import Segment
@@ -170,6 +171,26 @@ def test_the_first_turn_gets_an_overview_and_the_likely_files_within_a_budget(se
     assert 10 <= sum(line.startswith("store/") for line in own.split("\n")) <= 20
     assert len(shared) < OVERVIEW_BYTES + 100
     assert len(own) < LIKELY_BYTES + 200
+
+
+def test_the_overview_spends_its_room_on_code_and_not_on_documents_or_badges(tmp_path):
+    files = {f"{folder}/part{n}.py": "" for folder in ("docs", "tests", "src/shop") for n in range(30)}
+    readme = "[![CI](https://ci.example/b.svg)](https://ci.example)\nA shop.\n- Chat: https://chat.example\n"
+    shown = overview(tree_at(make_repo(tmp_path, {**files, "README.md": readme})))
+    assert all(part in shown for part in ("src/shop/part29.py\n", "docs/ (30 files)", "tests/ (30 files)"))
+    assert shown.endswith("--- README.md ---\nA shop.")
+
+
+def test_a_likely_file_shows_the_definitions_that_match_and_no_fixture_as_its_test(tmp_path):
+    code = "def ship(): ...\nclass Till:\n    def open(self): ...\n    def refund(self): ...\n"
+    shown = likely_files(tree_at(make_repo(tmp_path, {"shop/app.py": code, "tests/demo/app.py": ""})), "refund")
+    assert shown.split("\n")[:3] == ["shop/app.py", "  2-4\tclass Till:", "    4-4\tdef refund(self): ..."]
+
+
+def test_in_a_huge_repository_the_likeliest_files_are_searched_first(tools, monkeypatch):
+    monkeypatch.setattr(search, "_SURELY_SEARCHED", 2)
+    run = tools({"a.txt": "xrefund_allx\n", "b.txt": "nothing\n", "z.py": "def refund_all(): ...\n"})
+    assert run("search", query="refund_all").shown == [("z.py", 1, 1), ("a.txt", 1, 1)]
 
 
 def test_the_locate_route_sees_a_new_commit_when_asked_to_fetch(service, tmp_path):

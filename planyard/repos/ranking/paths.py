@@ -40,6 +40,10 @@ def is_generated(path: str) -> bool:
     return bool(_GENERATED.search(path))
 
 
+def is_product_code(path: str) -> bool:
+    return is_source(path) and not _TEST.search(path) and not _PERIPHERAL.search(path)
+
+
 def module_of(path: str) -> str:
     """`shop/cart/__init__.py` and `shop/cart.py` are both `shop/cart`."""
     return _PACKAGE_FILE.sub("", posixpath.splitext(path)[0])
@@ -76,7 +80,8 @@ class Paths:
             if self.source[file]:
                 for ending in _endings(module):
                     self._by_ending[ending].append(file)
-                if self.test[file]:
+                # Python finds tests by their affix, so a file without one is a fixture.
+                if self.test[file] and (_TEST_AFFIX.search(base) or not name.endswith(".py")):
                     self._tests_of[_TEST_AFFIX.sub("", base)].append(file)
             else:
                 self._others[posixpath.basename(name)].append(file)
