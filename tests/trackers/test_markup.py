@@ -53,7 +53,7 @@ def test_wiki_markup_has_no_live_mention_macro_link_or_image(words, code):
     assert "[~" not in wiki
     parts = re.split(r"\{noformat[^}]*\}", wiki, flags=re.IGNORECASE)
     assert len(parts) % 2 == 1
-    unescaped = re.sub(r"\\.", "", "".join(parts[::2]))
+    unescaped = re.sub(r"\\.", "x", "".join(parts[::2]))
     assert not re.search(r"[\[\]{}!|]|^h1\.|^#", re.sub(r"\{\{|\}\}", "`", unescaped), re.MULTILINE)
 
 
