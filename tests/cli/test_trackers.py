@@ -16,7 +16,8 @@ def test_an_admin_connects_a_tracker_and_plans_arrive_on_its_tickets(terminal, p
     tracker, receiver, planyard = JiraCloud(), Receiver(), terminal.run
     labelled, exported = tracker.add(), tracker.add()
     with http_stub(tracker.answer) as tracker.url, http_stub(receiver.answer) as receiver.url:
-        terminal.start("up", "--port", free_port())
+        up = terminal.start("up", "--port", free_port())
+        assert any("is up at" in line for line in up.stderr)
         planyard("repos", "add", "shop", project)
         options = ["--api-url", tracker.url, "--username", "planner@example.com", "--map", "component:checkout=shop"]
         url, secret = re.findall(r": +(\S+)", planyard("connections", "add", "Jira", *options, stdin=f"{TOKEN}\n"))

@@ -64,13 +64,15 @@ class Jira(Tracker):
         return keyed_address(key_or_url, rf"{re.escape(self.connection.api_url)}/browse/")
 
     def identify(self) -> Person:
-        if (urlsplit(self.connection.api_url).hostname or "").endswith(".atlassian.net") and not self._is_cloud:
+        is_hosted = (urlsplit(self.connection.api_url).hostname or "").endswith(".atlassian.net")
+        if is_hosted and not self.connection.username:
             raise Invalid("username: Jira Cloud needs the email address that the token belongs to.")
         return _person(self._get(f"{_API}/myself"))
 
     @property
     def _is_cloud(self) -> bool:
-        return bool(self.connection.username)
+        """Only Cloud's accounts have an id."""
+        return self.account.id is not None
 
     def ticket(self, key: str) -> Ticket:
         issue = self._get(f"{_API}/issue/{quote(key, safe='')}", fields="summary,description,labels,components,project")
@@ -171,7 +173,7 @@ class Jira(Tracker):
                 return
 
     def _authorization(self) -> dict[str, str]:
-        if self._is_cloud:
+        if self.connection.username:
             pair = f"{self.connection.username}:{self._token}"
             return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
         return {"Authorization": f"Bearer {self._token}"}
@@ -187,6 +189,7 @@ def _person(user: Json | None) -> Person:
         return Person(handle="nobody", is_bot=True)
     return Person(
         handle=user.get("accountId") or user["name"],
+        id=user.get("accountId"),
         display_name=user.get("displayName"),
         is_bot=user.get("accountType") == "app",
     )
