@@ -125,7 +125,7 @@ class _Reader:
         )
         ids = (table.columns.get("key", ""), "issueid", "id", "uuid")
         self._title_by_id = {
-            key: title
+            _whole(key): title
             for row in table.rows
             for title in table.values(row, "title")
             for header in ids
@@ -138,13 +138,15 @@ class _Reader:
         if not title and not description:
             raise Invalid("it has no title or description")
         parts = [title, description]
-        if parent := table.value(row, "parent"):
+        if parent := _whole(table.value(row, "parent")):
             # A bare key whose ticket is not in the file says nothing.
             is_key = re.fullmatch(r"[A-Z][A-Z0-9_]*-\d+|#?\d+|[0-9a-f-]{36}", parent)
             named = self._title_by_id.get(parent) or ("" if is_key else parent)
             parts.append(named and f"Part of: {named}")
         # Some APIs give the number of comments where others give the comments.
-        comments = [_without_stamp(comment) for comment in table.values(row, "comments") if not comment.isdigit()]
+        comments = [
+            _without_stamp(comment) for comment in table.values(row, "comments") if not _whole(comment).isdigit()
+        ]
         parts += [f"Comment:\n{comment}" for comment in comments if comment]
 
         url, repos = table.value(row, "url"), table.listed(row, "repo")
@@ -155,7 +157,7 @@ class _Reader:
             for header in (table.columns.get("project", ""), "projectname", "project", "team")
             for value in row.cells.get(header, ())
         ]
-        key = table.value(row, "key")
+        key = _whole(table.value(row, "key"))
         return FileTicket(
             row=row.number,
             title=title or description.partition("\n")[0][:120],
@@ -178,6 +180,11 @@ class _Reader:
         text = self._table.value(row, field)
         # Linear puts an apostrophe before text that a spreadsheet could take for a formula.
         return text[1:] if self._system == "linear" and re.match(r"'[-+=@>]", text) else text
+
+
+def _whole(cell: str) -> str:
+    """A column of whole numbers that has been through pandas comes back as 12.0."""
+    return cell.removesuffix(".0") if cell[:-2].isdigit() else cell
 
 
 def _without_stamp(comment: str) -> str:

@@ -1,5 +1,6 @@
 """`locate` and `eval`."""
 
+import io
 import json
 import sys
 from collections.abc import Iterator
@@ -38,15 +39,18 @@ def locate(
                 found = api.call("POST", "/v1/repos", name, "locate", body=body)
             except PlanyardError as error:
                 raise Invalid(f"{where}{error}") from None
-            listing = "\n" * bool(position) + "\n".join(found["files"])
-            print(json.dumps({"files": found["files"]}) if as_json else listing, flush=True)
+            if not found["files"]:
+                note(f"{where}No file shares any words with the request.")
+            listing = "\n" * bool(position) + "".join(f"{path}\n" for path in found["files"])
+            print(json.dumps({"files": found["files"]}) + "\n" if as_json else listing, end="", flush=True)
 
 
 def _piped_requests() -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(sys.stdin.buffer, 1):
+    # Bad bytes are let through, so that the error can name their line.
+    for number, line in enumerate(io.TextIOWrapper(sys.stdin.buffer, "utf-8", "surrogateescape"), 1):
         if line.strip():
             try:
-                request = json.loads(line.decode("utf-8-sig"))["request"]
+                request = json.loads(line.encode())["request"]
             except (ValueError, KeyError, TypeError):
                 raise Invalid(f'Line {number} is not UTF-8 JSON of the form {{"request": TEXT}}.') from None
             yield f"Line {number}: ", request

@@ -26,23 +26,21 @@ _FIELDS = {
     "exclude": "exclude",
 }
 _LISTS = ("teams", "tags", "paths", "exclude")
-_BARE_LIST = re.compile(rb"(\xef\xbb\xbf)?\s*(/|\w+://|\w+@[\w.-]+:)")
+_BARE_LIST = re.compile(r"/|\w+://|\w+@[\w.-]+:")
 
 
 def import_repos(session: Session, actor: Actor, data: bytes, options: FileOptions) -> RepoImport:
     """All rows or none. A name that exists with the same source takes the row's other values."""
     actor.require("administer")
-    if found := _BARE_LIST.match(data):
-        data = b"source\n" + data[len(found[1] or b"") :]
-    table, outcome = read_table(data, _FIELDS, ("source",), options), RepoImport(added=[], changed=[], unchanged=[])
-    faults = []
+    table = read_table(data, _FIELDS, ("source",), options, bare=_BARE_LIST)
+    outcome, faults = RepoImport(added=[], changed=[], unchanged=[]), []
     for row in table.rows:
         try:
             with session.begin_nested():
                 _register(session, actor, NewRepo.model_validate(dict(_fields(table, row))), outcome)
         except (PlanyardError, ValidationError) as error:
             why = describe_faults(error.errors()) if isinstance(error, ValidationError) else str(error)
-            faults.append((row.number - bool(found), why))
+            faults.append((row.number, why))
     if faults:
         raise Invalid(f"Nothing was registered.\n{describe_rows(faults)}")
     return outcome
@@ -51,7 +49,9 @@ def import_repos(session: Session, actor: Actor, data: bytes, options: FileOptio
 def _fields(table: Table, row: Row) -> Iterator[tuple[str, object]]:
     if row.fault:
         raise Invalid(row.fault)
-    yield "name", name_for(table.value(row, "source"))
+    if not (source := table.value(row, "source")):
+        raise Invalid("it has no source")
+    yield "name", name_for(source)
     for field in _FIELDS:
         if value := table.listed(row, field) if field in _LISTS else table.value(row, field):
             yield field, value

@@ -21,6 +21,8 @@ Fields = Mapping[str, str]
 
 _HEADER_ROWS = 30
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_FENCED = re.compile(r"(\s*+)```[\w ]*+(?=[\r\n])(.*[\r\n])```\s*", re.DOTALL)
+_REMARKS_ABOVE_JSON = re.compile(r'(?:\s*+(?:#|//)[^\r\n]*+)++(?=\s*+(?:\[\s*+[{\]]|\{\s*+"))')
 _SEPARATORS = ",;\t|"
 _LARGEST_UNZIPPED, _MOST_CELLS = 1024**3, 60_000_000
 _WRAPPERS = ("items", "issues", "tickets", "repos", "repositories", "nodes", "data")
@@ -70,8 +72,13 @@ def pairs(options: Iterable[str], form: str) -> list[tuple[str, str]]:
     return parsed
 
 
-def read_table(data: bytes, fields: Fields, needs: tuple[str, ...], options: FileOptions) -> Table:
-    """The header is the row that names the most fields, among them one of `needs`."""
+def read_table(
+    data: bytes, fields: Fields, needs: tuple[str, ...], options: FileOptions, bare: re.Pattern[str] | None = None
+) -> Table:
+    """The header is the row that names the most fields, among them one of `needs`.
+
+    Text that starts with `bare` needs none: it is a list of the first of `needs`, and may have # comments.
+    """
     chosen = {field.lower(): normalised(header) for field, header in pairs(options.column, "--column FIELD=HEADER")}
     if unknown := chosen.keys() - fields.keys():
         raise Invalid(f"--column: there is no field '{min(unknown)}'. The fields are {', '.join(fields)}.")
@@ -83,10 +90,15 @@ def read_table(data: bytes, fields: Fields, needs: tuple[str, ...], options: Fil
         for field, spelt in fields.items()
     }
     finder = _HeaderFinder(names, needs)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    is_workbook = data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+    text = "" if is_workbook else _unwrapped(_decode(data, options.encoding))
+    if is_workbook:
         headers, rows = finder.grid(_sheet(data, finder, options.sheet))
-    elif (text := _decode(data, options.encoding)).lstrip().startswith(("[", "{")) and not finder.separator(text):
+    elif text.lstrip().startswith(("[", "{")) and not finder.separator(text):
         headers, rows = _from_json(text)
+    elif bare and bare.match(next((line for _, line in _listed(text)), "")):
+        headers = {needs[0]: needs[0]}
+        rows = (Row(number, _cells([(needs[0], line)])) for number, line in _listed(text))
     else:
         headers, rows = finder.grid(_delimited(text, finder.separator(text) or ","))
     found = list(islice(rows, MAX_ITEMS + 1))
@@ -195,6 +207,20 @@ def _decode(data: bytes, encoding: str | None) -> str:
         ) from None
     except LookupError:
         raise Invalid(f"--encoding: '{encoding}' is not a text encoding.") from None
+
+
+def _unwrapped(text: str) -> str:
+    """Without a Markdown fence round it, or comments above JSON. Lines keep their numbers."""
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1] + fenced[2]
+    if remarks := _REMARKS_ABOVE_JSON.match(text):
+        text = "\n" * remarks[0].count("\n") + text[remarks.end() :]
+    return text
+
+
+def _listed(text: str) -> Iterator[tuple[int, str]]:
+    lines = enumerate(map(str.strip, io.StringIO(text, newline=None)), 1)
+    return ((number, line) for number, line in lines if line and not line.startswith("#"))
 
 
 def _delimited(text: str, separator: str) -> Iterator[list[str]]:

@@ -64,6 +64,9 @@ FORMS = {
     "json in UTF-16": json.dumps(OBJECTS).encode("utf-16"),
     "wrapped json": json.dumps({"total": 3, "issues": [{"key": item["Key"], "fields": item} for item in OBJECTS]}),
     "pages of json": json.dumps(OBJECTS[:1]) + json.dumps(OBJECTS[1:]),
+    "fenced csv": f"\n```csv\r\n{TABLE}```\r\n",
+    "fenced json": f"```json\n{json.dumps(OBJECTS, indent=2)}\n```",
+    "comments above json": f"// Exported today\n\n# by title\n{json.dumps(OBJECTS, indent=2)}",
     "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, OBJECTS)),
 }
 
@@ -71,6 +74,30 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_like_the_clean_file(form):
     assert requests(FORMS[form]) == CLEAN
+
+
+def test_a_fence_that_ends_the_last_ticket_is_its_text():
+    assert requests('Title,Body\nA,"```\nb\n```"\n') == [(None, "A\n\n```\nb\n```")]
+
+
+def test_whole_numbers_written_with_a_point_are_still_keys_and_counts():
+    found = backlog("Key,Title,Parent,Comments,Ref\n1.0,Cart,,0.0,\n2.0,Pay,1.0,3.0,2.0\n").tickets[1]
+    assert (found.key, found.request, found.ref) == ("2", "Pay\n\nPart of: Cart", "2.0")
+
+
+URLS = "https://git.example/a/cart.git\r\n\r\ngit@git.example:a/pay.git\r\n"
+
+
+@pytest.mark.parametrize(
+    "data", [URLS.encode("utf-16"), f"# Ours\n{URLS}# /old/one\n".encode("utf-8-sig"), f"```\n{URLS}```".encode()]
+)
+def test_a_list_of_repositories_needs_no_header(service, data):
+    assert service.api.post("/v1/repos/import", content=data).json()["added"] == ["cart", "pay"]
+
+
+def test_a_repository_without_a_source_is_reported_as_that(service):
+    detail = service.api.post("/v1/repos/import", content=b"name,source\ncart,\n").json()["detail"]
+    assert "Row 2: it has no source" in detail
 
 
 def test_a_lone_column_keeps_its_commas():
@@ -155,7 +182,8 @@ def test_a_broken_file_says_how(data, says):
 
 
 def test_bad_rows_keep_their_numbers():
-    for data in ("Title,Key\nA,1\n\nB, with comma,2\n,3\n", '{"title": "A"}\n\n\n{"title": \n{"key": 3}\n'):
+    fenced = '```\n// Ours\n{"title": "A"}\n{"title": \n{"key": 3}\n```'
+    for data in (fenced, "Title,Key\nA,1\n\nB, with comma,2\n,3\n", '{"title": "A"}\n\n\n{"title": \n{"key": 3}\n'):
         assert [row.row for row in backlog(data).skipped] == [4, 5]
     assert [row.row for row in backlog(workbook(A=[[], ["Title", "Key"], ["", "1"]])).skipped] == [3]
 

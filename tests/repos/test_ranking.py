@@ -57,6 +57,7 @@ def store(tmp_path_factory):
         ("store.orders.views.show is slow", "store/orders/views.py"),
         ("Reload when a template changes", "store/autoreload.py"),
         ("Adding to the basket should animate", "web/cart.ts"),
+        ("\u6211" * 30 + "parseRetryHeader" + "\u6211" * 30, "store/http.py"),
         ("Scale up in values.yaml", "deploy/values.yaml"),
     ],
 )

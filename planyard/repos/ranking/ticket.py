@@ -12,6 +12,8 @@ _TITLE_CHARACTERS, _TITLE_WEIGHT = 300, 4
 _FORM = re.compile(
     r"(?s:<!--.{0,2000}?-->)|(?<=\n)(?:#{2,4} [\w ]{0,40}|[\w.-]{1,30}[ :=]{1,30}v?\d+\.\d\S{0,30}) ?$", re.MULTILINE
 )
+# Curly quotes, and Chinese, Japanese or Korean text, touch the names beside them.
+_UNSPACED = re.compile("[\xa0\xab\xbb\u2000-\ud7ff\uff00-\uffef]+")
 _ADDRESS = re.compile(r"https?://[^\s#]+")
 _DEFINED = re.compile(rb"^[>. \t]{0,20}+(?:(?:class|def|function) (\w+)|(\w+) = )", re.MULTILINE)
 _PLAIN_WORD = re.compile(r"[^\W\d_]+('\w+)?[.,:?]?")
@@ -27,7 +29,8 @@ def _damped(count: int) -> float:
 
 class Ticket:
     def __init__(self, request: str) -> None:
-        text = _FORM.sub("", request[:_READ_CHARACTERS].replace("\r\n", "\n").strip()).strip()
+        text = _UNSPACED.sub(r" \g<0> ", request[:_READ_CHARACTERS].replace("\r\n", "\n"))
+        text = _FORM.sub("", text.strip()).strip()
         title = text.partition("\n")[0][:_TITLE_CHARACTERS]
         data = text.encode()
 
