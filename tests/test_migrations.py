@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from alembic import command
 from sqlalchemy import inspect
@@ -77,3 +79,25 @@ def test_a_real_process_refuses_a_simulated_database(empty):
     with pytest.raises(Conflict, match="stamped as simulated"):
         schema.await_schema(engine, misdirected)
     engine.dispose()
+
+
+def test_what_the_first_release_stored_is_whole_after_an_upgrade_and_its_runs_go_on(service):
+    finished, under_way = service.run(), service.submit()
+    service.driver.take_turn()
+    config = schema.alembic_config()
+    config.attributes["connection"] = service.runtime.engine
+    command.downgrade(config, "0002")
+    tables = set(inspect(service.runtime.engine).get_table_names()) - {"alembic_version", "workers"}
+
+    def stored():
+        return {table: sorted(service.sql(f"SELECT to_jsonb(t)::text FROM {table} t")) for table in tables}
+
+    before = stored()
+    schema.migrate(service.settings)
+    for table, rows in stored().items():
+        assert len(rows) == len(before[table])
+        kept = [json.loads(row) for (row,) in rows]
+        assert all(any(json.loads(old).items() <= new.items() for new in kept) for (old,) in before[table]), table
+    assert service.show(finished["id"]) == finished
+    assert service.finish(under_way)["status"] == "succeeded"
+    service.check_books()
