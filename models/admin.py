@@ -69,6 +69,13 @@ class CreatedKey(KeyView):
     key: str = Field(description="Shown only here; only its hash is stored")
 
 
+class LoginLink(BaseModel):
+    """Opens the console as the caller's key: once, and within an hour."""
+
+    url: str
+    path: str = Field(description="The same, without PLANYARD_PUBLIC_URL or the API's own address")
+
+
 class CredentialChange(Input):
     secret: Secret | None = None
     username: Label | None = None

@@ -9,10 +9,9 @@ from pydantic import BaseModel, Field, SecretStr
 
 from models.fields import Input, Label, Line, ModelId, Money, Name, Percent
 from models.prices import Price
-from models.runs import Lane
+from models.runs import Lane, SpendRole
 
 Labels = Annotated[list[Label], Field(max_length=200)]
-SpendRole = Literal["executor", "advisor", "compaction", "fallback", "adjustment"]
 
 
 class Dates(Input):
@@ -47,6 +46,30 @@ class Report(BaseModel):
     start: datetime | None
     end: datetime | None = Field(description="Not included")
     simulated: bool
+
+
+class OverviewQuery(Input):
+    period: Label
+    by: Literal["team", "repo", "model"]
+    team: Name | None = None
+
+
+class Interval(BaseModel):
+    first_day: date
+    last_day: date
+    costs: list[Money] = Field(description="Of each of the overview's series, and then of all the rest")
+
+
+class Overview(BaseModel):
+    first_day: date
+    last_day: date
+    unit: Literal["day", "week", "month"]
+    total: dict[str, Any]
+    lines: list[dict[str, Any]] = Field(description="The report's lines, dearest first")
+    series: list[str] = Field(description="The few that spent most")
+    intervals: list[Interval]
+    by_role: dict[str, Money]
+    by_outcome: dict[str, Money]
 
 
 class BudgetLine(BaseModel):

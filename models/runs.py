@@ -1,6 +1,6 @@
 """Schemas for runs, their usage and their events."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
@@ -18,6 +18,7 @@ ACTIVE: tuple[Status, ...] = ("queued", "running", "waiting")
 UNFINISHED: tuple[Status, ...] = (*ACTIVE, "paused")
 
 Lane = Literal["live", "economy"]
+SpendRole = Literal["executor", "advisor", "compaction", "fallback", "adjustment"]
 
 Outcome = Literal[
     "open",  # sent, or about to be
@@ -64,6 +65,26 @@ class Revision(Input):
 
 class BudgetChange(Input):
     budget_usd: Budget
+
+
+Day = Annotated[date, Field(ge=date(1970, 1, 1), lt=date(9000, 1, 1))]
+
+
+class RunFilter(BaseModel):
+    """A run must match all that are given. Days are UTC, and both ends are included."""
+
+    q: Label | None = Field(None, description="Words of its title or ticket key, or its id")
+    status: Status | None = None
+    repo: Name | None = None
+    team: Name | None = None
+    batch_id: UUID | None = None
+    since: Day | None = Field(None, description="The first day of submission")
+    until: Day | None = Field(None, description="The last day of submission")
+    spent_since: Day | None = Field(None, description="This and the rest describe one of its ledger rows")
+    spent_until: Day | None = None
+    model: ModelId | None = None
+    role: SpendRole | None = None
+    outcome: Literal["useful", "wasted", "unknown"] | None = None
 
 
 class RunSummary(Spend):

@@ -1,4 +1,4 @@
-"""Whether work is moving, for readiness probes and Prometheus."""
+"""Whether work is moving, for readiness probes, Prometheus and the console."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,19 +8,21 @@ from typing import Any
 import redis
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
-from sqlalchemy import func, select
+from sqlalchemy import func, null, select
 from sqlalchemy.orm import Session
 
-from models.health import Readiness
+from models.health import FleetStatus, HeldRuns, HoldView, Readiness, WorkerView
 from models.tables import Run, TeamMonth, Worker
 from planyard import metrics
 from planyard.access.actors import Actor
+from planyard.access.teams import is_visible
 from planyard.billing.budgets import month_of
 from planyard.db import OUTAGES
 from planyard.queue import connect_redis
 from planyard.runs import holds
 from planyard.runs.admission import STARTED
 from planyard.runs.leases import is_alive
+from planyard.runs.search import plan_each_time
 from planyard.runtime import Runtime
 from planyard.settings import Settings
 
@@ -73,7 +75,36 @@ def readiness(runtime: Runtime) -> Readiness:
         problems.append(f"The queue is held: {hold.code}.")
     elif queue.age_seconds > STALL_SECONDS and not queue.in_flight:
         problems.append(f"Runs have been due for {queue.age_seconds:.0f} s, and no worker is taking them.")
-    return Readiness(ready=not problems, problems=problems, workers=queue.workers, queue_age_seconds=queue.age_seconds)
+    return Readiness(
+        ready=not problems, problems=problems, workers=queue.workers, due=queue.due, queue_age_seconds=queue.age_seconds
+    )
+
+
+def fleet_status(runtime: Runtime, actor: Actor) -> FleetStatus:
+    """The workers are everyone's. Held runs are those that the actor may see."""
+    state, reads = readiness(runtime), actor.can("read_content")
+    workers = select(Worker).where(is_alive(runtime.settings.lease_seconds)).order_by(Worker.id)
+    held = (
+        select(Run.status, Run.reason_code.label("code"), func.count().label("runs"))
+        .add_columns((func.min(Run.reason.collate("C")) if reads else null()).label("reason"))
+        .where(is_visible(actor, Run), Run.status.in_(("waiting", "paused")))
+        .group_by(Run.status, Run.reason_code)
+        .order_by(func.count().desc())
+    )
+    with runtime.transaction() as session:
+        plan_each_time(session)
+        return FleetStatus(
+            **dict(state),
+            fleet=[
+                WorkerView(id=row.id, slots=row.slots, in_flight=len(row.leases), heartbeat_at=row.heartbeat_at)
+                for row in session.scalars(workers)
+            ],
+            holds=[
+                HoldView(scope=row.scope, code=row.code, reason=row.reason if reads else None, until=row.until)
+                for row in holds.by_scope(session).values()
+            ],
+            held=[HeldRuns(**row) for row in session.execute(held).mappings()],
+        )
 
 
 def prometheus_text(session: Session, runtime: Runtime, actor: Actor) -> bytes:

@@ -4,12 +4,13 @@ Nothing is read from the current folder, which is usually someone else's reposit
 """
 
 import os
+import re
 import tomllib
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from dotenv import dotenv_values
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
 
 from models.fields import Budget, Json, ModelId, Name
 from models.prices import Price
@@ -19,6 +20,8 @@ from planyard.home import Home
 # The SDK's own variables keep their names; all others start with PLANYARD_.
 _SDK_PREFIXES = ("anthropic_", "aws_")
 _FILE_ONLY = ("home", "profiles", "prices")
+_GROUP_RULE = re.compile(r".+=[\w.-]+:(viewer|member|finance|admin)")
+_PRIVATE_URL = re.compile(r"https://.+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?")
 
 
 class Settings(BaseModel):
@@ -35,6 +38,14 @@ class Settings(BaseModel):
     public_url: str | None = Field(None, pattern=r"^https?://")
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65535)
+
+    sign_in_hours: float = Field(24, gt=0, le=24 * 365)
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "email profile"
+    oidc_groups_claim: str = "groups"
+    oidc_groups: list[str] = []
 
     provider: Literal["anthropic", "aws"] = "anthropic"
     anthropic_api_key: SecretStr | None = None
@@ -65,6 +76,33 @@ class Settings(BaseModel):
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
+
+    @field_validator("oidc_groups", mode="before")
+    @classmethod
+    def _comma_separated(cls, value: object) -> object:
+        return [rule.strip() for rule in value.split(",") if rule.strip()] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _oidc_is_whole(self) -> Self:
+        if self.oidc_issuer is None:
+            return self
+        if not _PRIVATE_URL.fullmatch(self.oidc_issuer):
+            raise ValueError("oidc_issuer: it must be an https URL")
+        if missing := [name for name in ("public_url", "oidc_client_id", "oidc_groups") if not getattr(self, name)]:
+            raise ValueError(f"oidc_issuer also needs {' and '.join(map(variable_name, missing))}")
+        for rule in self.oidc_groups:
+            if not _GROUP_RULE.fullmatch(rule):
+                raise ValueError(f"oidc_groups: write '{rule}' as GROUP=TEAM:ROLE, such as engineers=web:member")
+        return self
+
+    @property
+    def local_url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+    @property
+    def console_url(self) -> str:
+        return (self.public_url or self.local_url).rstrip("/")
 
 
 def variable_name(field: str) -> str:

@@ -1,14 +1,14 @@
-"""Teams and keys."""
+"""Teams, keys and links to the console."""
 
 from uuid import UUID
 
 from fastapi import APIRouter
 
 from api.dependencies import Caller, Paging, Service
-from models.admin import CreatedKey, KeyChange, KeyView, NewKey, NewTeam, TeamChange, TeamView
+from models.admin import CreatedKey, KeyChange, KeyView, LoginLink, NewKey, NewTeam, TeamChange, TeamView
 from models.fields import Name, Page
 from planyard import teams
-from planyard.access import keys
+from planyard.access import keys, sign_ins
 
 router = APIRouter(prefix="/v1", tags=["access"])
 
@@ -61,3 +61,9 @@ def change_key(key_id: UUID, change: KeyChange, runtime: Service, actor: Caller)
 def remove_key(key_id: UUID, runtime: Service, actor: Caller) -> None:
     with runtime.transaction() as session:
         keys.remove_key(session, actor, key_id)
+
+
+@router.post("/login-links", status_code=201)
+def create_login_link(runtime: Service, actor: Caller) -> LoginLink:
+    with runtime.transaction() as session:
+        return sign_ins.issue_link(session, runtime.settings, actor)

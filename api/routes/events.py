@@ -22,7 +22,7 @@ router = APIRouter(prefix="/v1", tags=["runs"])
 _POLL_SECONDS = 3
 
 
-def _readable_run(run_id: UUID, runtime: Service, actor: Caller) -> UUID:
+def readable_run(run_id: UUID, runtime: Service, actor: Caller) -> UUID:
     """A dependency, so that a refusal comes before the stream's 200."""
     actor.require("read_content")
     with runtime.transaction() as session:
@@ -31,7 +31,7 @@ def _readable_run(run_id: UUID, runtime: Service, actor: Caller) -> UUID:
 
 @router.get("/runs/{run_id}/events", response_class=EventSourceResponse)
 async def stream_events(
-    run: Annotated[UUID, Depends(_readable_run)],
+    run: Annotated[UUID, Depends(readable_run)],
     request: Request,
     runtime: Service,
     actor: Caller,

@@ -1,4 +1,4 @@
-"""Teams and keys. Removal only marks a row, because runs and the ledger still point to it."""
+"""Teams, keys and sign-ins. A removed team or key is only marked, because runs and the ledger still point to it."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -38,3 +38,15 @@ class ApiKey(Base):
     removed_at: Mapped[datetime | None]
 
     team: Mapped[Team] = relationship(lazy="joined", innerjoin=True)
+
+
+class SignIn(Base):
+    """A browser's cookie, or a one-time link to get one. Someone in several teams has a row for each."""
+
+    __tablename__ = "sign_ins"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    key_id: Mapped[UUID] = mapped_column(ForeignKey(ApiKey.id), primary_key=True)
+    in_use: Mapped[bool]
+    is_link: Mapped[bool]
+    expires_at: Mapped[datetime]

@@ -24,6 +24,10 @@ _ACTIONS: dict[Permission, str] = {
 }
 
 
+def includes(role: Role, other: Role) -> bool:
+    return _GRANTS[role] >= _GRANTS[other]
+
+
 @dataclass(frozen=True)
 class Actor:
     key_id: UUID

@@ -1,6 +1,7 @@
 """Reading batches: progress, and what their plans come to."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from decimal import Decimal
 from uuid import UUID
 
@@ -9,11 +10,12 @@ from sqlalchemy.orm import Session
 
 from models.batches import BatchSummary, BatchView, OpenQuestions, Overlap, RepoTotals, RunRef, Saving
 from models.fields import Page
+from models.runs import Status
 from models.tables import Batch, LedgerRow, Repo, Run, StoredPlan, Team
 from planyard.access.actors import Actor
+from planyard.access.teams import find_visible, is_visible
 from planyard.billing.budgets import spend_of
 from planyard.db import newest_first
-from planyard.errors import NotFound
 from planyard.runs import holds
 from planyard.settings import Settings
 
@@ -21,32 +23,39 @@ LATEST_PLAN = and_(StoredPlan.run_id == Run.id, StoredPlan.version == Run.plan_v
 
 
 def find_batch(session: Session, actor: Actor, batch_id: UUID, lock: bool = False) -> Batch:
-    batch = session.get(Batch, batch_id, with_for_update={"key_share": True} if lock else None)
-    if batch is None or not actor.sees_team(batch.team_id):
-        raise NotFound(f"There is no batch with the id {batch_id}.")
-    return batch
+    return find_visible(session, actor, Batch, batch_id, lock)
 
 
 def show_batch(session: Session, settings: Settings, actor: Actor, batch_id: UUID) -> BatchView:
     session.flush()
-    batch = find_batch(session, actor, batch_id)
-    counts = session.execute(select(Run.status, func.count()).where(Run.batch_id == batch.id).group_by(Run.status))
-    hold = holds.by_scope(session).get(holds.EVERY_MODEL)
-    return BatchView(
-        **spend_of(batch),
-        **{name: getattr(batch, name) for name in ("id", "lane", "deadline", "skipped", "created_at")},
-        team=session.get_one(Team, batch.team_id).name,
-        counts={status: count for status, count in counts},
-        reason=hold.reason if hold and actor.can("read_content") else None,
-        reason_code=hold.code if hold else None,
-        simulated=settings.simulate,
-    )
+    return _views(session, settings, actor, [find_batch(session, actor, batch_id)])[0]
 
 
 def list_batches(session: Session, settings: Settings, actor: Actor, cursor: str | None, limit: int) -> Page[BatchView]:
-    query = select(Batch) if actor.can("see_all_teams") else select(Batch).where(Batch.team_id == actor.team_id)
-    batches, cursor = newest_first(session, query, Batch, cursor, limit)
-    return Page(items=[show_batch(session, settings, actor, batch.id) for batch in batches], next_cursor=cursor)
+    batches, cursor = newest_first(session, select(Batch).where(is_visible(actor, Batch)), Batch, cursor, limit)
+    return Page(items=_views(session, settings, actor, batches), next_cursor=cursor)
+
+
+def _views(session: Session, settings: Settings, actor: Actor, batches: Sequence[Batch]) -> list[BatchView]:
+    counts: dict[UUID | None, dict[Status, int]] = {batch.id: {} for batch in batches}
+    tally = select(Run.batch_id, Run.status, func.count()).where(Run.batch_id.in_(counts))
+    for batch_id, status, count in session.execute(tally.group_by(Run.batch_id, Run.status)):
+        counts[batch_id][status] = count
+    teams = select(Team.id, Team.name).where(Team.id.in_({batch.team_id for batch in batches}))
+    name_of = {id: name for id, name in session.execute(teams)}
+    hold = holds.by_scope(session).get(holds.EVERY_MODEL)
+    return [
+        BatchView(
+            **spend_of(batch),
+            **{name: getattr(batch, name) for name in ("id", "lane", "deadline", "skipped", "created_at")},
+            team=name_of[batch.team_id],
+            counts=counts[batch.id],
+            reason=hold.reason if hold and actor.can("read_content") else None,
+            reason_code=hold.code if hold else None,
+            simulated=settings.simulate,
+        )
+        for batch in batches
+    ]
 
 
 def summarise(session: Session, settings: Settings, actor: Actor, batch_id: UUID) -> BatchSummary:

@@ -59,10 +59,11 @@ def up(host: Host = None, port: Port = None, slots: Slots = None, simulate: Simu
         note(f"{problem} Runs wait until then; --simulate needs no key.")
     Interrupts()
     with Stack(settings) as stack, suppress(KeyboardInterrupt):
-        stack.start(worker=True, port=True)
+        socket = stack.start(worker=True, port=True)
         label = " (simulated)" if settings.simulate else ""
-        address = f"[{settings.host}]" if ":" in settings.host else settings.host
-        note(f"Planyard{label} is up at http://{address}:{settings.port}, with logs in {settings.home.folder('logs')}.")
+        link = settings.console_url + _owner_login_path(socket, settings)
+        note(f"Planyard{label} is up at {settings.local_url}, with logs in {settings.home.folder('logs')}.")
+        note(f"Open the console with this one-time link: {link}")
         note("Make an API key with `planyard keys create --team TEAM --role admin`. Ctrl-C stops it.")
         try:
             while True:
@@ -70,6 +71,30 @@ def up(host: Host = None, port: Port = None, slots: Slots = None, simulate: Simu
                 stack.check()
         finally:
             note("Stopping. Turns in flight finish first.")
+
+
+def _owner_login_path(socket: Path, settings: "Settings") -> str:
+    """From the home's own API, even where PLANYARD_URL names another."""
+    import httpx2
+
+    from planyard.cli.client import Api
+
+    transport = httpx2.HTTPTransport(uds=str(socket), verify=False)
+    with httpx2.Client(base_url="http://planyard", transport=transport, trust_env=False) as http:
+        return str(Api(http, settings.home.owner_key).call("POST", "/v1/login-links")["path"])
+
+
+@commands.command()
+def login(simulate: Simulate = None) -> None:
+    """Print a one-time link that signs you in to the console."""
+    from planyard.cli.client import settings_for
+
+    settings = settings_for(simulate)
+    with connect(settings.simulate) as api:
+        link = api.call("POST", "/v1/login-links")
+        if api.stack and not api.stack.is_up:
+            note("It will open once `planyard up` or `planyard serve` is running.")
+    print(settings.url.rstrip("/") + link["path"] if settings.url else link["url"])
 
 
 @commands.command()

@@ -1,6 +1,6 @@
 """The one report engine. Every grouping sums the same rows, so every grouping has the same total."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -15,7 +15,7 @@ from models.tables import LedgerDay
 from planyard.access.actors import Actor
 from planyard.reports.facts import (
     DAILY,
-    DAILY_KEYS,
+    DAILY_BY_REPO,
     FIGURES,
     LEDGER,
     NAMED,
@@ -24,7 +24,6 @@ from planyard.reports.facts import (
     UNKNOWN,
     Stretch,
     keys_of,
-    needs_runs,
 )
 from planyard.reports.periods import midnight, span_of, zone_named
 
@@ -49,34 +48,45 @@ class ReportRun:
     def lines(self, session: Session) -> Iterator[Json]:
         """Read through a cursor, in one statement and so from one snapshot."""
         whole_plans = not self._filters_plans and not set(self.keys) & set(_WITHIN_A_PLAN)
-        # Planned for these dates each time: a generic plan would scan the ledger.
-        session.execute(text("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL cursor_tuple_fraction = 1"))
-        for row in session.execute(self._statement(session).execution_options(yield_per=2000)):
+        lines, keys = self._grouped(session, FIGURES)
+        rounded = lines.add_columns(_rounded(lines.selected_columns["cost_usd"], keys)).order_by(*keys)
+        for row in session.execute(rounded.execution_options(yield_per=2000)):
             figures = dict(zip(self._total, row[len(self.keys) :], strict=True))
             for name, amount in figures.items():
                 self._total[name] += amount
-            keys = {
+            named = {
                 key: f"{value:%Y-%m}" if key == "month" else value or None
                 for key, value in zip(self.keys, row, strict=False)
             }
-            yield keys | _completed(figures, whole_plans)
+            yield named | _completed(figures, whole_plans)
+
+    def costs(self, session: Session) -> Iterator[tuple[tuple[Any, ...], Decimal]]:
+        """Only each line's keys and cost, in no order, which takes a fraction of the time."""
+        for row in session.execute(self._grouped(session, ["cost_usd"])[0]):
+            yield tuple(row[:-1]), row.cost_usd
 
     @property
     def total(self) -> Json:
         """Of the lines read so far."""
         return _completed(self._total, not self._filters_plans)
 
-    def _statement(self, session: Session) -> Select[Any]:
+    def _grouped(self, session: Session, figures: Sequence[str]) -> tuple[Select[Any], list[Any]]:
+        """The statement that sums `figures`, and the columns that it groups by."""
+        # Planned for these dates each time: a generic plan would scan the ledger.
+        session.execute(text("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL cursor_tuple_fraction = 1"))
         whole: list[Stretch] = [(self.span.start, self.span.end)]
-        totals_suffice = set(self.keys) <= set(DAILY_KEYS) and not needs_runs(self._query, self.keys)
-        days, rest = self._split(session) if totals_suffice else ([], whole)
+        totals = next((source for source in (DAILY_BY_REPO, DAILY) if source.has(self._query, self.keys)), None)
+        days, rest = self._split(session) if totals else ([], whole)
         when = [(source, source.within(rest)) for source in (LEDGER, PLANS)] + [(UNKNOWN, UNKNOWN.within(whole))]
-        if days:
-            when.append(
-                (DAILY, LedgerDay.day.between(days[0], days[-1]) & (LedgerDay.day == any_(cast(days, ARRAY(Date)))))
-            )
+        if totals and days:
+            day = totals.moment
+            when.append((totals, day.between(days[0], days[-1]) & (day == any_(cast(days, ARRAY(Date))))))
         facts = union_all(
-            *(source.sums(self._actor, self._query, self.keys, self._zone.key, condition) for source, condition in when)
+            *(
+                source.sums(self._actor, self._query, self.keys, figures, self._zone.key, condition)
+                for source, condition in when
+                if source.figures.keys() & figures
+            )
         ).subquery()
 
         # Grouped by name, since a name that was removed and used again has several ids.
@@ -87,9 +97,8 @@ class ReportRun:
             if named := NAMED.get(key):
                 tables, column = tables.outerjoin(named, named.id == column), named.name
             keys.append(column)
-        sums = {name: func.coalesce(func.sum(facts.c[name]), 0) for name in FIGURES}
-        lines = select(*keys, *sums.values(), _rounded(sums["cost_usd"], keys)).select_from(tables)
-        return lines.group_by(*keys).having(func.count() > 0).order_by(*keys)
+        sums = [func.coalesce(func.sum(facts.c[name]), 0).label(name) for name in figures]
+        return select(*keys, *sums).select_from(tables).group_by(*keys).having(func.count() > 0), keys
 
     def _split(self, session: Session) -> tuple[list[date], list[Stretch]]:
         """The UTC days that the daily totals can answer for, and the stretches left to the ledger itself."""

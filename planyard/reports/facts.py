@@ -1,6 +1,6 @@
 """What reports sum: the ledger or its daily totals, finished plans, and unknown attempts, all in one shape."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -28,15 +28,14 @@ from sqlalchemy.dialects.postgresql import TIMESTAMP
 from models.finance import ReportQuery
 from models.runs import Tokens
 from models.tables import Attempt, LedgerDay, LedgerRow, Repo, Run, StoredPlan, Team
+from models.tables.lookups import RepoDay
 from planyard.access.actors import Actor
 from planyard.errors import Invalid
 
 TIME_KEYS = ("day", "week", "month")
 _TRAITS = ("cost_centre", "profile", "model", "role", "lane", "outcome")
-# The daily totals have only these.
-DAILY_KEYS = (*TIME_KEYS, "team", *_TRAITS)
 _RUN_KEYS = ("repo", "batch", "run", "ticket", "tag")
-KEYS = (*DAILY_KEYS, "repo", "batch", "run", "ticket", "tag:NAME", "entry")
+KEYS = (*TIME_KEYS, "team", *_TRAITS, "repo", "batch", "run", "ticket", "tag:NAME", "entry")
 # Held as ids, and shown and asked for by name.
 NAMED: Mapping[str, type[Team] | type[Repo]] = {"team": Team, "repo": Repo}
 
@@ -61,7 +60,7 @@ def keys_of(query: ReportQuery) -> list[str]:
     return list(dict.fromkeys(keys))
 
 
-def needs_runs(query: ReportQuery, keys: list[str]) -> bool:
+def _needs_runs(query: ReportQuery, keys: list[str]) -> bool:
     return any(key.partition(":")[0] in _RUN_KEYS for key in keys) or any(getattr(query, key) for key in _RUN_KEYS)
 
 
@@ -75,17 +74,28 @@ class Source:
     # Set where the run is not already joined.
     run_id: Any = None
 
+    def has(self, query: ReportQuery, keys: list[str]) -> bool:
+        """Whether its own columns have all that the report groups and filters by."""
+        filtered = (key for key in ("team", *_TRAITS, *_RUN_KEYS) if getattr(query, key))
+        return {*keys, *filtered} <= {*TIME_KEYS, *self.traits}
+
     def tables(self, query: ReportQuery, keys: list[str]) -> FromClause:
-        joins_runs = self.run_id is not None and needs_runs(query, keys)
+        joins_runs = self.run_id is not None and _needs_runs(query, keys)
         return self.table.outerjoin(Run.__table__, Run.id == self.run_id) if joins_runs else self.table
 
     def sums(
-        self, actor: Actor, query: ReportQuery, keys: list[str], zone: str, when: ColumnElement[bool]
+        self,
+        actor: Actor,
+        query: ReportQuery,
+        keys: list[str],
+        wanted: Sequence[str],
+        zone: str,
+        when: ColumnElement[bool],
     ) -> Select[Any]:
         """Its keys are named k0, k1 and so on, and hold ids where the report shows names."""
         columns = [self._key(key, zone).label(f"k{place}") for place, key in enumerate(keys)]
         figures = [
-            (func.sum(self.figures[name]) if name in self.figures else literal(0)).label(name) for name in FIGURES
+            (func.sum(self.figures[name]) if name in self.figures else literal(0)).label(name) for name in wanted
         ]
         rows = (
             select(*columns, *figures)
@@ -128,7 +138,7 @@ class Source:
             # A day of the totals is used only where all of it falls in one period, so its noon will do.
             moment = (
                 func.timezone("UTC", cast(self.moment, TIMESTAMP) + text("interval '12 hours'"))
-                if self is DAILY
+                if isinstance(self.moment.type, Date)
                 else self.moment
             )
             return cast(func.date_trunc(key, func.timezone(zone, moment)), Date)
@@ -170,6 +180,13 @@ DAILY = Source(
     LedgerDay.day,
     _traits,
     {**_figures, "adjustments_usd": LedgerDay.adjustments_usd, "plans": LedgerDay.plans},
+    true(),
+)
+DAILY_BY_REPO = Source(
+    RepoDay.__table__,
+    RepoDay.day,
+    {"team": RepoDay.team_id, "repo": RepoDay.repo_id},
+    {name: getattr(RepoDay, name) for name in FIGURES if name != "unknown_usd"},
     true(),
 )
 PLANS = Source(

@@ -2,31 +2,39 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from models.fields import Json, Page
-from models.runs import ACTIVE, AttemptView, EventView, ModelCost, RunSummary, RunView, Status, Tokens, Usage, UsageItem
+from models.runs import (
+    ACTIVE,
+    AttemptView,
+    EventView,
+    ModelCost,
+    RunFilter,
+    RunSummary,
+    RunView,
+    Tokens,
+    Usage,
+    UsageItem,
+)
 from models.tables import Attempt, Repo, Run, StoredPlan, Team
 from planyard import events
 from planyard.access.actors import Actor
+from planyard.access.teams import find_visible
 from planyard.billing.budgets import spend_of
-from planyard.db import newest_first
-from planyard.errors import NotFound
 from planyard.runs import holds
+from planyard.runs.search import matching_runs
 from planyard.settings import Settings
 
 _JOINED = {"repo", "team", "simulated"}
 
 
 def find_run(session: Session, actor: Actor, run_id: UUID, lock: bool = False) -> Run:
-    """Another team's run looks the same as none."""
-    run = session.get(Run, run_id, with_for_update={"key_share": True} if lock else None)
-    if run is None or not actor.sees_team(run.team_id):
-        raise NotFound(f"There is no run with the id {run_id}.")
-    return run
+    return find_visible(session, actor, Run, run_id, lock)
 
 
 def show_run(session: Session, settings: Settings, actor: Actor, run_id: UUID) -> RunView:
@@ -42,27 +50,10 @@ def show_run(session: Session, settings: Settings, actor: Actor, run_id: UUID) -
 
 
 def list_runs(
-    session: Session,
-    settings: Settings,
-    actor: Actor,
-    *,
-    status: Status | None,
-    repo: str | None,
-    team: str | None,
-    batch_id: UUID | None,
-    cursor: str | None,
-    limit: int,
+    session: Session, settings: Settings, actor: Actor, *, cursor: str | None, limit: int, **filters: Any
 ) -> Page[RunSummary]:
-    filters: list[ColumnElement[bool]] = [] if actor.can("see_all_teams") else [Run.team_id == actor.team_id]
-    if status:
-        filters.append(Run.status == status)
-    if repo:
-        filters.append(Run.repo_id.in_(select(Repo.id).where(Repo.name == repo)))
-    if team:
-        filters.append(Run.team_id.in_(select(Team.id).where(Team.name == team)))
-    if batch_id:
-        filters.append(Run.batch_id == batch_id)
-    runs, cursor = newest_first(session, select(Run).where(*filters), Run, cursor, limit)
+    """Newest first. `filters` are the fields of a `RunFilter`."""
+    runs, cursor = matching_runs(session, actor, RunFilter(**filters), cursor, limit)
     items = [RunSummary(**fields) for fields in _summaries(session, settings, actor, runs)]
     return Page(items=items, next_cursor=cursor)
 
