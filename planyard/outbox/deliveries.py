@@ -1,10 +1,9 @@
 """The outbox's rows: arming, settling, listing and replaying them."""
 
-from collections.abc import Iterable
-from uuid import UUID, uuid4
+from uuid import UUID
 
-from sqlalchemy import ColumnElement, func, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import ColumnElement, Uuid, any_, cast, func, literal, select, update
+from sqlalchemy.dialects.postgresql import ARRAY, insert
 from sqlalchemy.orm import Session, joinedload
 
 from models.fields import Json, Page
@@ -19,16 +18,18 @@ _AFRESH: Json = {"status": "pending", "due_at": func.now(), "attempts": 0, "gene
 _WHOLE = select(Delivery).options(*map(joinedload, (Delivery.connection, Delivery.comment, Delivery.endpoint)))
 
 
-def arm(session: Session, comments: Iterable[TicketComment], is_bulk: bool = False) -> list[UUID]:
+def arm(session: Session, comment_ids: list[UUID], is_bulk: bool = False) -> list[UUID]:
     """Have these comments brought up to date."""
     session.flush()
-    rows = [{"id": uuid4(), "connection_id": row.connection_id, "comment_id": row.id} for row in comments]
+    rows = select(
+        func.gen_random_uuid(), TicketComment.connection_id, TicketComment.id, func.clock_timestamp(), literal(is_bulk)
+    ).where(TicketComment.id == any_(cast(comment_ids, ARRAY(Uuid))))
     statement = (
         insert(Delivery)
-        .values(due_at=func.clock_timestamp(), is_bulk=is_bulk)
+        .from_select(["id", "connection_id", "comment_id", "due_at", "is_bulk"], rows)
         .on_conflict_do_update(index_elements=["comment_id"], set_={**_AFRESH, "is_bulk": is_bulk})
     )
-    return list(session.connection().scalars(statement.returning(Delivery.id), rows)) if rows else []
+    return list(session.scalars(statement.returning(Delivery.id)))
 
 
 def first_due(session: Session, *conditions: ColumnElement[bool]) -> Delivery | None:

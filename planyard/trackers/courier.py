@@ -92,7 +92,9 @@ class Courier:
 
     def _poll_step(self, connection_id: UUID) -> bool:
         if connection := self._load(Connection, connection_id, poll_is_due()):
-            poll(self._runtime, tracker_for(connection, self._runtime.settings))
+            tracker = tracker_for(connection, self._runtime.settings)
+            tracker.is_wanted = lambda: not self._closing
+            poll(self._runtime, tracker)
         return False
 
     def _callback_step(self, endpoint_id: UUID) -> bool:

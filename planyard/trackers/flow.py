@@ -190,7 +190,7 @@ class _Answer:
         is_confidential = bool(comment and comment.is_restricted and self._command.text)
         row.is_confidential = is_confidential or (row.run_id == run_id and row.is_confidential)
         row.run_id, row.runs = run_id, row.runs + 1
-        arm(self._session, [row])
+        arm(self._session, [row.id])
 
     def _choices(self) -> str:
         ticket, named = self._ticket, self._command.repo

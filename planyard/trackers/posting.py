@@ -3,7 +3,7 @@
 from collections import Counter
 from uuid import UUID, uuid4
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from models.fields import Json
@@ -11,6 +11,7 @@ from models.tables import Connection, Run, TicketComment
 from models.trackers import BatchPost, Posted
 from planyard.access.actors import Actor
 from planyard.batches.views import find_batch
+from planyard.db import copy_rows
 from planyard.errors import Invalid, NotFound
 from planyard.outbox.deliveries import arm
 from planyard.settings import Settings
@@ -26,14 +27,14 @@ def post_batch(session: Session, settings: Settings, actor: Actor, batch_id: UUI
     batch = find_batch(session, actor, batch_id, lock=True)
     trackers = [tracker_for(row, settings) for row in _usable(session, actor, batch.team_id, post.connection)]
     known = {
-        (row.connection_id, row.ticket.lower(), row.repo_id): (row, since)
-        for row, since in session.execute(
-            select(TicketComment, Run.created_at)
+        (row.connection_id, row.ticket.lower(), row.repo_id): row
+        for row in session.execute(
+            select(TicketComment.__table__, Run.created_at)
             .join(Run, Run.id == TicketComment.run_id)
             .where(TicketComment.connection_id.in_([tracker.connection.id for tracker in trackers]))
         )
     }
-    skipped, comments = Counter[str](), []
+    skipped, newest = Counter[str](), dict[tuple[UUID, str, UUID], Json]()
     columns = select(Run.id, Run.repo_id, Run.status, Run.ticket, Run.created_at)
     for run in session.execute(columns.where(Run.batch_id == batch_id).order_by(Run.created_at)):
         places = [(tracker.connection, key) for tracker in trackers if (key := _address(tracker, run.ticket or {}))]
@@ -45,15 +46,17 @@ def post_batch(session: Session, settings: Settings, actor: Actor, batch_id: UUI
             continue
         connection, key = places[0]
         identity = (connection.id, key.lower(), run.repo_id)
-        row, since = known.get(identity, (None, None))
-        if since and since >= run.created_at:
-            skipped["posted already" if row and row.run_id == run.id else "with a newer plan on the ticket"] += 1
-            continue
-        row = row or TicketComment(id=uuid4(), connection_id=connection.id, ticket=key, repo_id=run.repo_id)
-        row.run_id, row.is_confidential, known[identity] = run.id, False, (row, run.created_at)
-        comments.append(row)
-    session.add_all(comments)
-    return Posted(queued=len(arm(session, dict.fromkeys(comments), is_bulk=True)), skipped=skipped)
+        if (row := known.get(identity)) is None:
+            place = {"connection_id": connection.id, "ticket": key, "repo_id": run.repo_id}
+            newest[identity] = {"id": uuid4(), "run_id": run.id, **place}
+        elif row.created_at < run.created_at:
+            newest[identity] = {"id": row.id, "run_id": run.id, "is_confidential": False}
+        else:
+            skipped["posted already" if row.run_id == run.id else "with a newer plan on the ticket"] += 1
+    copy_rows(session, TicketComment.__table__, [row for identity, row in newest.items() if identity not in known])
+    if replaced := [row for identity, row in newest.items() if identity in known]:
+        session.execute(update(TicketComment), replaced)
+    return Posted(queued=len(arm(session, [row["id"] for row in newest.values()], is_bulk=True)), skipped=skipped)
 
 
 def _usable(session: Session, actor: Actor, team_id: UUID, name: str | None) -> list[Connection]:

@@ -29,9 +29,6 @@ class Thread:
     def comments(self) -> list[TicketComment]:
         return list(self._by_repo.values())
 
-    def existing(self, repo_id: UUID) -> TicketComment | None:
-        return self._by_repo.get(repo_id)
-
     def comment_for(self, repo_id: UUID | None) -> TicketComment:
         """A first plan takes the place of a notice, so that the ticket still has one comment."""
         if repo_id not in self._by_repo:
@@ -50,4 +47,4 @@ class Thread:
         """Returns the delivery's id."""
         row = self.comment_for(None)
         row.notice = notice
-        return arm(self._session, [row])[0]
+        return arm(self._session, [row.id])[0]

@@ -160,6 +160,18 @@ def test_a_batchs_plans_are_posted_once_and_can_be_revised_there(connect, servic
     assert [["Version 2" in note.body for note in issue.ours] for issue in (first, second)] == [[True], [False]]
 
 
+def test_a_later_batchs_plan_takes_the_earlier_ones_place(connect, service):
+    wire = connect()
+    ticket = {"key": wire.tracker.key(issue := wire.tracker.add())}
+    earlier = batch_of(service, [ticket])
+    service.call("POST", earlier)
+    wire.send()
+    service.call("POST", batch_of(service, [None, ticket]))
+    wire.send()
+    assert [wire.runs[-1]["id"] in note.body for note in issue.ours] == [True]
+    assert service.call("POST", earlier) == {"queued": 0, "skipped": {"with a newer plan on the ticket": 1}}
+
+
 def test_a_batch_is_paced_and_leaves_room_for_people(connect, service):
     wire = connect()
     tracker = wire.tracker

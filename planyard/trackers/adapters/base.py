@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import Any, ClassVar
@@ -39,6 +39,8 @@ class Tracker(ABC):
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self.connection, self._settings = connection, settings
         self.requests_made = 0
+        # A long poll must not keep a worker from stopping.
+        self.is_wanted: Callable[[], bool] = lambda: True
 
     @classmethod
     def api_url_from(cls, url: str) -> str:
@@ -122,6 +124,8 @@ class Tracker(ABC):
     def _send(
         self, method: str, path: str, body: Json | None = None, params: Any = None, headers: Headers | None = None
     ) -> httpx2.Response:
+        if not self.is_wanted():
+            raise RemoteError("The worker stopped part-way.")
         self.requests_made += 1
         credentials = self._authorization() if headers is None else headers
         request = httpx2.Request(
