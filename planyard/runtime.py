@@ -1,7 +1,7 @@
 """What an API or worker process holds for its lifetime, and the transactions that it runs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import structlog
@@ -53,6 +53,8 @@ class Runtime:
             with self.transaction() as session:
                 return work(session)
 
+        with suppress(*OUTAGES):
+            return once()
         return Retrying(
             retry=retry_if_exception_type(OUTAGES),
             wait=wait_random_exponential(multiplier=0.05, max=1),

@@ -1,6 +1,7 @@
 """The worker process. Start it with `planyard worker`."""
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def main() -> None:
         without_mingle=True,
         without_heartbeat=True,
     )
+    # Otherwise the collector walks every imported module again and again.
+    gc.freeze()
     try:
         # On SIGTERM this returns once the turns in flight have committed. The heartbeat goes on till then.
         worker.start()

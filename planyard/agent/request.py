@@ -14,6 +14,8 @@ _LARGEST_RECOVERY = 64_000
 _OVERHEAD_TOKENS = 1500
 _PROSE = bytes(byte for byte in range(128) if chr(byte).isalpha() or chr(byte) == " ")
 _GIBBERISH = re.compile(rb"[A-Za-z0-9+/]{40,}")
+# Most text has none, and looking for 40 ones in this translation shows that far sooner than the pattern.
+_COULD_BE_GIBBERISH = bytes(bool(_GIBBERISH.match(bytes([byte]) * 40)) for byte in range(256))
 
 
 def opening(setup: Setup, overview: str, request: str, likely_files: str) -> Entry:
@@ -92,7 +94,7 @@ def input_ceiling(setup: Setup, transcript: Transcript) -> int:
 def token_ceiling(text: str) -> int:
     """The tokenizer is not public, so this guesses high: three letters to a token, and any other byte is one."""
     data = text.encode()
-    words = _GIBBERISH.sub(b"", data)
+    words = _GIBBERISH.sub(b"", data) if b"\1" * 40 in data.translate(_COULD_BE_GIBBERISH) else data
     letters = len(words) - len(words.translate(None, _PROSE))
     return len(data) - letters + letters // 3 + 1
 

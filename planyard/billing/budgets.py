@@ -14,8 +14,16 @@ from sqlalchemy.orm import Session
 
 from models.admin import Spend
 from models.tables import Batch, ClosedMonth, Purse, Run, SharedPurse, Team, TeamMonth
+from planyard.db.direct import Query, given
 
 UNLIMITED = Decimal("Infinity")
+
+_LOCKED_BATCH = Query(select(Batch).where(Batch.id == given("id")).with_for_update(key_share=True))
+_LOCKED_MONTH = Query(
+    select(TeamMonth)
+    .where(TeamMonth.team_id == given("team_id"), TeamMonth.month == given("month"))
+    .with_for_update(key_share=True)
+)
 
 
 def month_of(moment: datetime) -> date:
@@ -24,22 +32,18 @@ def month_of(moment: datetime) -> date:
 
 def lock_month(session: Session, team_id: UUID, moment: datetime) -> TeamMonth:
     """A month takes the team's cap when it is first used. Totals are kept even with no cap."""
-    key = (team_id, month_of(moment))
-    if month := session.get(TeamMonth, key, with_for_update={"key_share": True}):
+    key = {"team_id": team_id, "month": month_of(moment)}
+    if month := _LOCKED_MONTH.scalar(session, **key):
         return month
     cap = select(Team.monthly_budget_usd).where(Team.id == team_id).scalar_subquery()
-    closed = exists().where(ClosedMonth.month == key[1])
-    session.execute(
-        insert(TeamMonth)
-        .values(team_id=key[0], month=key[1], budget_usd=cap, is_closed=closed)
-        .on_conflict_do_nothing()
-    )
-    return session.get_one(TeamMonth, key, with_for_update={"key_share": True})
+    closed = exists().where(ClosedMonth.month == key["month"])
+    session.execute(insert(TeamMonth).values(**key, budget_usd=cap, is_closed=closed).on_conflict_do_nothing())
+    return _LOCKED_MONTH.one(session, **key)
 
 
 def lock_shared(session: Session, run: Run, moment: datetime) -> list[SharedPurse]:
     """The caller has locked the run."""
-    batch = [session.get_one(Batch, run.batch_id, with_for_update={"key_share": True})] if run.batch_id else []
+    batch = [_LOCKED_BATCH.one(session, id=run.batch_id)] if run.batch_id else []
     return [*batch, lock_month(session, run.team_id, moment)]
 
 

@@ -7,7 +7,6 @@ from decimal import Decimal
 from itertools import repeat
 
 import structlog
-from sqlalchemy import func
 from sqlalchemy.orm import Session
 
 from models.fields import Json, decimal_string, storable
@@ -17,6 +16,7 @@ from planyard import metrics
 from planyard.billing.budgets import move
 from planyard.billing.iterations import Iteration, cache_saving, economy_savings, price_message
 from planyard.billing.prices import PriceList, Rates, canonical, cost
+from planyard.db import NOW
 
 _ROLES = {"advisor_message": "advisor", "compaction": "compaction", "fallback_message": "fallback"}
 
@@ -71,7 +71,7 @@ def close_attempt(
     unknown = max(attempt.bound_usd - exact, Decimal(0)) if uncertain else Decimal(0)
     held = attempt.bound_usd if attempt.outcome == "open" else 0
     move(purses, held=-held, unknown=unknown - attempt.unknown_usd, cost=exact)
-    attempt.outcome, attempt.unknown_usd, attempt.settled_at = outcome, unknown, func.now()
+    attempt.outcome, attempt.unknown_usd, attempt.settled_at = outcome, unknown, NOW
     metrics.count(session, "attempts", outcome)
     if exact > attempt.bound_usd:
         log.warning("attempt.over_bound", attempt_id=attempt.id, cost=exact, bound=attempt.bound_usd)

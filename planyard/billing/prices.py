@@ -21,6 +21,8 @@ from planyard.errors import Invalid
 
 # USD per million of each of `Tokens`' counts.
 Rates = dict[str, Decimal]
+# The fields of a `Price`, in order.
+_Quoted = tuple[Decimal, Decimal, Decimal | None, Decimal | None, Decimal | None]
 
 US_PREMIUM = Decimal("1.1")
 _FRESH_SECONDS = 2
@@ -62,17 +64,17 @@ class PriceList:
     def list_rates(self, model: str, prompt_tokens: int, terms: Terms) -> Rates | None:
         """Some models charge more for every token once the prompt is long."""
         dated = next((rule.rates for rule in self._in_force(model, terms) if rule.rates), None)
-        if override := dated or self._overrides.get(model) or self._overrides.get(canonical(model)):
-            rates = _rates_of(override)
+        if own := dated or self._overrides.get(model) or self._overrides.get(canonical(model)):
+            quoted = own.input, own.output, own.cache_read, own.cache_write_5m, own.cache_write_1h
         elif listed := _listed(model):
-            rates = _listed_rates(listed, prompt_tokens, terms)
+            quoted = _listed_prices(listed, prompt_tokens, terms)
         else:
             return None
-        # Applied here: genai-prices lacks the US premium, and batch rates before 2026-10-14.
-        factor = (US_PREMIUM if terms.us_only else Decimal(1)) / (2 if terms.batch else 1)
-        return {**{count: rate * factor for count, rate in rates.items()}, "web_searches": _WEB_SEARCHES}
+        return _rates_of(quoted, terms.us_only, terms.batch)
 
     def _in_force(self, model: str | None, terms: Terms) -> list[PriceRuleView]:
+        if not self._rules:
+            return []
         names, day = (model, model and canonical(model)), terms.sent_at.astimezone(UTC).date()
         return [rule for rule in self._rules if rule.model in names and rule.effective_from <= day]
 
@@ -100,7 +102,7 @@ def _listed(model: str) -> ModelInfo | None:
     return anthropic.find_model(model.lower())
 
 
-def _listed_rates(listed: ModelInfo, prompt_tokens: int, terms: Terms) -> Rates:
+def _listed_prices(listed: ModelInfo, prompt_tokens: int, terms: Terms) -> _Quoted:
     prices = listed.get_prices(terms.sent_at, {"speed": "fast"} if terms.fast else None)
 
     def rate(price: Decimal | TieredPrices | None) -> Decimal | None:
@@ -108,25 +110,30 @@ def _listed_rates(listed: ModelInfo, prompt_tokens: int, terms: Terms) -> Rates:
             return price
         return next((tier.price for tier in reversed(price.tiers) if prompt_tokens > tier.start), price.base)
 
-    return _rates_of(
-        Price(
-            input=rate(prices.input_mtok) or Decimal(0),
-            output=rate(prices.output_mtok) or Decimal(0),
-            cache_read=rate(prices.cache_read_mtok),
-            cache_write_5m=rate(prices.cache_write_mtok),
-            cache_write_1h=rate(prices.cache_write_1h_mtok),
-        )
+    return (
+        rate(prices.input_mtok) or Decimal(0),
+        rate(prices.output_mtok) or Decimal(0),
+        rate(prices.cache_read_mtok),
+        rate(prices.cache_write_mtok),
+        rate(prices.cache_write_1h_mtok),
     )
 
 
-def _rates_of(price: Price) -> Rates:
-    def given_or(rate: Decimal | None, times_input: str) -> Decimal:
-        return price.input * Decimal(times_input) if rate is None else rate
+@lru_cache(maxsize=1024)
+def _rates_of(quoted: _Quoted, us_only: bool, batch: bool) -> Rates:
+    """Cached, since a turn's bounds ask dozens of times. Callers share the result, and must not change it."""
+    per_input, per_output, cache_read, write_5m, write_1h = quoted
 
-    return {
-        "input_tokens": price.input,
-        "output_tokens": price.output,
-        "cache_read_input_tokens": given_or(price.cache_read, "0.1"),
-        "cache_write_5m_tokens": given_or(price.cache_write_5m, "1.25"),
-        "cache_write_1h_tokens": given_or(price.cache_write_1h, "2"),
+    def given_or(rate: Decimal | None, times_input: str) -> Decimal:
+        return per_input * Decimal(times_input) if rate is None else rate
+
+    rates = {
+        "input_tokens": per_input,
+        "output_tokens": per_output,
+        "cache_read_input_tokens": given_or(cache_read, "0.1"),
+        "cache_write_5m_tokens": given_or(write_5m, "1.25"),
+        "cache_write_1h_tokens": given_or(write_1h, "2"),
     }
+    # Applied here: genai-prices lacks the US premium, and batch rates before 2026-10-14.
+    factor = (US_PREMIUM if us_only else Decimal(1)) / (2 if batch else 1)
+    return {**{count: rate * factor for count, rate in rates.items()}, "web_searches": _WEB_SEARCHES}

@@ -1,19 +1,22 @@
 """Sending one attempt as a stream."""
 
+import json
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 import anthropic
 import httpx2
 from pydantic import SecretStr
+from pydantic_core import to_json
 
 from models.fields import Json, storable
 from planyard.errors import Invalid
 from planyard.provider.assembly import JOINABLE, Assembly
 from planyard.provider.client import Line
 from planyard.provider.failures import Failure, classify
+from planyard.provider.sse import read_events
 from planyard.provider.switch import Switch
 from planyard.settings import Settings, load_settings
 from planyard.simulator import API_KEY, Simulator
@@ -64,17 +67,9 @@ class Provider:
             with self.line() as line, switch.wired_to(line.cut):
                 if switch.is_off:
                     return Result(None, Failure("retry", "cancelled", "Cancelled before it was sent."))
-                # The body goes as `extra_body`, which the SDK sends as it is, without walking it.
-                with line.client.beta.messages.with_streaming_response.create(
-                    model=request["model"],
-                    max_tokens=request["max_tokens"],
-                    messages=[],
-                    stream=True,
-                    betas=betas,
-                    extra_body=request,
-                ) as response:
+                with closing(_post(line.client, request, betas)) as response:
                     request_id = response.headers.get("request-id")
-                    _read(response.http_response, assembly, listener or (lambda kind, text: None))
+                    _read(response, assembly, listener or (lambda kind, text: None))
         except Exception as error:
             failure = self.classify(error)
             request_id = getattr(error, "request_id", None) or request_id
@@ -122,18 +117,28 @@ class Provider:
                 self._idle.append((settings, line))
 
 
+def _post(client: anthropic.Anthropic, request: Json, betas: list[str]) -> httpx2.Response:
+    """What `beta.messages.create` sends, but encoded in a fifth of the time."""
+    return client.post(
+        "/v1/messages?beta=true",
+        content=to_json({**request, "stream": True}),
+        options={"headers": {"anthropic-beta": ",".join(betas)} if betas else {}},
+        cast_to=httpx2.Response,
+        stream=True,
+    )
+
+
 def _read(response: httpx2.Response, assembly: Assembly, listener: Listener) -> None:
-    for sse in anthropic.Stream.raw_events(response):
-        if sse.event == "error":
-            raise anthropic.APIStatusError("Stream error", response=response, body=sse.json())
-        if not sse.data:
-            continue
-        event = sse.json()
+    for name, data in read_events(response.iter_bytes()):
+        event = json.loads(data)
+        if name == b"error":
+            raise anthropic.APIStatusError("Stream error", response=response, body=event)
         assembly.add(event)
-        match event:
-            case {"type": "content_block_delta", "delta": {"type": "text_delta" | "thinking_delta" as kind}}:
-                listener(JOINABLE[kind], event["delta"][JOINABLE[kind]])
-            case {"type": "content_block_start", "content_block": {"type": "server_tool_use"}}:
-                listener("advisor", "")
-            case {"type": "message_start"}:
-                listener("accepted", "")
+        kind = event["type"]
+        if kind == "content_block_delta":
+            if (field := JOINABLE.get(event["delta"]["type"])) in ("text", "thinking"):
+                listener(field, event["delta"][field])
+        elif kind == "content_block_start" and event["content_block"]["type"] == "server_tool_use":
+            listener("advisor", "")
+        elif kind == "message_start":
+            listener("accepted", "")

@@ -2,18 +2,32 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
+from uuid import UUID
 
 from sqlalchemy import ColumnElement, and_, func, select, text
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from models.fields import decimal_string
 from models.tables import Batch, Purse, Run, SharedPurse, TeamMonth
 from planyard.billing.budgets import UNLIMITED, free, left, round_up
 from planyard.db import seconds_from_now
+from planyard.db.direct import Query, given
 from planyard.runs.lifecycle import schedule, stop, stop_many, unlocked
 
 # Spelt out, since Postgres cannot match a partial index against bound parameters.
 STARTED = and_(text("runs.status IN ('queued', 'running', 'waiting')"), Run.started_at.is_not(None))
+
+_OWNER: dict[type[SharedPurse], InstrumentedAttribute[Any]] = {Batch: Run.batch_id, TeamMonth: Run.team_id}
+# A run that has outspent its estimate is not finished, so it still counts for something.
+_REMAINDER = func.greatest(Run.expected_usd - Run.cost_usd, Run.expected_usd / 3)
+_PROMISED = {
+    kind: Query(select(func.sum(_REMAINDER)).where(STARTED, owner == given("owner"))) for kind, owner in _OWNER.items()
+}
+_OTHERS = {
+    kind: Query(select(func.count()).where(STARTED, owner == given("owner"), Run.id != given("run_id")))
+    for kind, owner in _OWNER.items()
+}
 
 
 def admit(session: Session, run: Run, shared: Sequence[SharedPurse]) -> bool:
@@ -28,9 +42,7 @@ def admit(session: Session, run: Run, shared: Sequence[SharedPurse]) -> bool:
             )
             stop_many(session, hopeless, "paused", *_shortfall(purse, run.minimum_usd))
             return False
-        # A run that has outspent its estimate is not finished, so it still counts for something.
-        remainder = func.greatest(Run.expected_usd - Run.cost_usd, Run.expected_usd / 3)
-        promised = session.scalar(select(func.sum(remainder)).where(STARTED, _spends_from(purse)))
+        promised = _PROMISED[type(purse)].scalar(session, owner=_owner(purse))
         # The minimum is kept spare, because a last turn holds much more than it spends.
         short = promised is not None and left(purse) - promised < run.expected_usd + run.minimum_usd
         if short or free(purse) < run.minimum_usd:
@@ -44,8 +56,7 @@ def kept_for_others(session: Session, run: Run, purse: Purse, wrap_up: Decimal) 
     """What the purse's other started runs need in order to wrap up."""
     if not isinstance(purse, SharedPurse) or left(purse) == UNLIMITED:
         return Decimal(0)
-    others = session.scalars(select(func.count()).where(STARTED, _spends_from(purse), Run.id != run.id)).one()
-    return others * wrap_up
+    return _OTHERS[type(purse)].one(session, owner=_owner(purse), run_id=run.id) * wrap_up
 
 
 def wait_for_money(session: Session, run: Run, purse: Purse) -> None:
@@ -81,7 +92,11 @@ def _describe(purse: Purse) -> tuple[str, str, str]:
 
 
 def _spends_from(purse: SharedPurse) -> ColumnElement[bool]:
+    return _OWNER[type(purse)] == _owner(purse)
+
+
+def _owner(purse: SharedPurse) -> UUID:
     if isinstance(purse, TeamMonth):
-        return Run.team_id == purse.team_id
+        return purse.team_id
     assert isinstance(purse, Batch)
-    return Run.batch_id == purse.id
+    return purse.id

@@ -19,10 +19,11 @@ from sqlalchemy.orm import Session
 from models.conversation import Setup
 from models.fields import Json
 from models.runs import ACTIVE
-from models.tables import ECONOMY, LIVE_BATCH, Attempt, Batch, FrozenSetup, ProviderBatch, Run
+from models.tables import ECONOMY, LIVE_BATCH, Attempt, Batch, ProviderBatch, Run
 from planyard.agent.request import build_request, for_provider_batch
 from planyard.agent.transcript import Transcript
 from planyard.db import OUTAGES, seconds_from_now
+from planyard.db.direct import then_write
 from planyard.provider.batches import MessageBatches
 from planyard.provider.failures import Failure
 from planyard.provider.send import Provider, Result
@@ -30,6 +31,7 @@ from planyard.runs import holds
 from planyard.runs.leases import Leases, is_renewed
 from planyard.runs.lifecycle import load_entries, lock_run, unlocked
 from planyard.runs.settle import Sent, hold_for, settle
+from planyard.runs.setups import load_setup
 from planyard.runtime import Runtime
 
 # Well inside the API's 100,000 requests and 256 MB, because a worker holds the whole body in memory.
@@ -148,7 +150,7 @@ class EconomyLane:
         groups = loose.with_only_columns(Run.batch_id, Run.setup_sha256).group_by(Run.batch_id, Run.setup_sha256)
         if not (group := session.execute(groups.having(ripe).order_by(func.min(Attempt.sent_at)).limit(1)).first()):
             return None
-        setup = Setup.model_validate(session.get_one(FrozenSetup, group.setup_sha256).document)
+        setup = load_setup(session, group.setup_sha256)
         members = loose.where(Run.batch_id == group.batch_id, Run.setup_sha256 == group.setup_sha256).order_by(
             Attempt.sent_at
         )
@@ -271,7 +273,7 @@ class EconomyLane:
 
     def _settle(self, sent: Sent, result: Result) -> None:
         try:
-            self._runtime.persist(lambda session: settle(session, self._runtime, sent, result))
+            self._runtime.persist(then_write(lambda session: settle(session, self._runtime, sent, result)))
         except Exception:
             # One odd result must not hold up the rest. It ends as unknown, and is tried again.
             log.exception("provider_batch.unsettled", run_id=sent.run_id)
@@ -290,8 +292,4 @@ def _sent(session: Session, *conditions: ColumnElement[bool]) -> Sequence[Sent]:
         select(Run.id, Attempt.id, Run.setup_sha256).join(Run, Run.id == Attempt.run_id).where(_AWAITED, *conditions)
     )
     rows = session.execute(query).all()
-    setups = {
-        sha256: Setup.model_validate(session.get_one(FrozenSetup, sha256).document)
-        for sha256 in {row[2] for row in rows}
-    }
-    return [Sent(run_id, attempt_id, attempt_id, setups[sha256]) for run_id, attempt_id, sha256 in rows]
+    return [Sent(run_id, attempt_id, attempt_id, load_setup(session, sha256)) for run_id, attempt_id, sha256 in rows]

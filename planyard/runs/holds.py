@@ -6,17 +6,19 @@ When a hold's time is up, one turn goes as a probe. If the API accepts it, the h
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import ColumnElement, SQLColumnExpression, and_, delete, func, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from models.tables import ProviderHold
 from planyard.db import seconds_from_now
+from planyard.db.direct import Query
 from planyard.queue import wake_after_commit
 
 EVERY_MODEL = "*"
 # A probe may end without a call, so another follows after this long.
 _PROBE_SECONDS = 2
+_RECENT = Query(select(ProviderHold).where(ProviderHold.until > seconds_from_now(-_PROBE_SECONDS)))
 
 
 def place(session: Session, scope: str, code: str, reason: str, seconds: float, by_probe: bool) -> None:
@@ -26,11 +28,16 @@ def place(session: Session, scope: str, code: str, reason: str, seconds: float, 
     session.execute(hold.on_conflict_do_update(index_elements=["scope"], set_=changes))
 
 
-def current(session: Session) -> dict[str, bool]:
-    """Each held scope, and whether it is time to probe it."""
-    return {
-        scope: ripe for scope, ripe in session.execute(select(ProviderHold.scope, ProviderHold.until <= func.now()))
-    }
+def allows(model: SQLColumnExpression[str]) -> ColumnElement[bool]:
+    """Whether a turn on this model may go, if only as a probe."""
+    stopped = select(ProviderHold.scope).where(ProviderHold.until > func.now())
+    return and_(~stopped.where(ProviderHold.scope == EVERY_MODEL).exists(), model.not_in(stopped))
+
+
+def scopes_over(model: SQLColumnExpression[str]) -> ColumnElement[list[str]]:
+    """The holds that a turn on this model would go as a probe for."""
+    held = select(ProviderHold.scope).where(or_(ProviderHold.scope == EVERY_MODEL, ProviderHold.scope == model))
+    return func.array(held.scalar_subquery())
 
 
 def take_probe(session: Session, scopes: Sequence[str]) -> bool:
@@ -51,5 +58,4 @@ def lift(session: Session, scopes: Sequence[str], probed_at: datetime, slots: in
 
 def by_scope(session: Session) -> dict[str, ProviderHold]:
     """For showing. A hold that nothing has probed for a while may be long out of date, so it is left out."""
-    recent = select(ProviderHold).where(ProviderHold.until > seconds_from_now(-_PROBE_SECONDS))
-    return {hold.scope: hold for hold in session.scalars(recent)}
+    return {hold.scope: hold for (hold,) in _RECENT.all(session)}

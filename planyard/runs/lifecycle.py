@@ -11,12 +11,20 @@ from models.fields import storable
 from models.runs import ACTIVE, Status
 from models.tables import Event, Run, TranscriptEntry
 from planyard import events, metrics
-from planyard.db import seconds_from_now
+from planyard.db import NOW, seconds_from_now
+from planyard.db.direct import Query, given
 from planyard.queue import wake_after_commit
+
+_LOCKED_RUN = Query(select(Run).where(Run.id == given("id")).with_for_update(key_share=True))
+_ENTRIES = Query(
+    select(TranscriptEntry.kind, TranscriptEntry.message, TranscriptEntry.facts)
+    .where(TranscriptEntry.run_id == given("run_id"))
+    .order_by(TranscriptEntry.seq)
+)
 
 
 def lock_run(session: Session, run_id: UUID) -> Run:
-    return session.get_one(Run, run_id, with_for_update={"key_share": True})
+    return _LOCKED_RUN.one(session, id=run_id)
 
 
 def schedule(
@@ -33,7 +41,7 @@ def schedule(
 def stop(session: Session, run: Run, status: Status, code: str | None, reason: str | None) -> None:
     """Pause or end the run."""
     run.due_at = None
-    run.finished_at = None if status == "paused" else func.now()
+    run.finished_at = None if status == "paused" else NOW
     _set_status(session, run, status, code, reason)
     metrics.count(session, "runs_ended", status)
     # Its slot, and any money set aside for it, can go to another run.
@@ -107,11 +115,7 @@ def store_entries(session: Session, run: Run, entries: Sequence[Entry]) -> None:
 
 
 def load_entries(session: Session, run_id: UUID) -> list[Entry]:
-    columns = select(TranscriptEntry.kind, TranscriptEntry.message, TranscriptEntry.facts)
-    return [
-        Entry(*row)
-        for row in session.execute(columns.where(TranscriptEntry.run_id == run_id).order_by(TranscriptEntry.seq))
-    ]
+    return [Entry(*row) for row in _ENTRIES.all(session, run_id=run_id)]
 
 
 def unlocked(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:

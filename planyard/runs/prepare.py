@@ -29,6 +29,7 @@ from planyard.agent.steer import out_of_turns, steer, wrap_up_turn
 from planyard.agent.transcript import Transcript
 from planyard.billing import budgets, ledger
 from planyard.billing.bounds import Quote
+from planyard.db.direct import Query, given, then_write
 from planyard.provider.send import SDK_VERSION
 from planyard.repos.anchors import anchors_of
 from planyard.repos.git import RepoError
@@ -45,6 +46,8 @@ from planyard.runtime import Runtime
 # One turn's tool results, all together.
 _MOST_RESULT_TOKENS, _LEAST_RESULT_BYTES = 60_000, 2000
 _FETCH_PATIENCE, _PREFIX_WAIT = 0.5, 0.5
+_SUCCEEDED_BEFORE = exists().where(StoredPlan.run_id == Run.id, StoredPlan.is_first_success)
+_PLAN_HISTORY = Query(select(Run.feedback, _SUCCEEDED_BEFORE).where(Run.id == given("id")))
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,9 @@ class Preparation:
         room = self._quote(transcript).room_for_input(budgets.left(claim.run), _MOST_RESULT_TOKENS)
         ending = reply(self._setup, transcript, self._workspace, max(room * 3 // 2, _LEAST_RESULT_BYTES))
         ending = ending or out_of_turns(self._setup, transcript)
-        return self._runtime.persist(lambda session: self._commit(session, ending))
+        # Worked out before any lock is taken, since all of a team's turns wait for the same one.
+        next_step = ending or self._quote(transcript)
+        return self._runtime.persist(then_write(lambda session: self._commit(session, next_step)))
 
     def _find_pin(self) -> Pin:
         run = self._claim.run
@@ -108,7 +113,7 @@ class Preparation:
             self._claim.run.lane,
         )
 
-    def _commit(self, session: Session, ending: Ending | None) -> Prepared | None:
+    def _commit(self, session: Session, next_step: Ending | Quote) -> Prepared | None:
         claim = self._claim
         run = lock_run(session, claim.run.id)
         if self._opened and (attempt := session.get(Attempt, self._opened.attempt_id)):
@@ -123,24 +128,24 @@ class Preparation:
             release(run, claim.lease)
             schedule(session, run, "running")
             return None
-        if ending:
-            self._end(session, run, ending)
+        if isinstance(next_step, Ending):
+            self._end(session, run, next_step)
             return None
-        self._opened = self._open_attempt(session, run)
+        self._opened = self._open_attempt(session, run, next_step)
         return self._opened
 
-    def _open_attempt(self, session: Session, run: Run) -> Prepared | None:
+    def _open_attempt(self, session: Session, run: Run, quote: Quote) -> Prepared | None:
         claim, setup, now = self._claim, self._setup, datetime.now(UTC)
+        wrap_up, floor = quote.wrap_up, quote.floor
         purses: list[Purse] = [run, *budgets.lock_shared(session, run, now)]
-        quote = self._quote(self._transcript)
-        wrap_up = quote.wrap_up
         spare = min(budgets.left(purse) - kept_for_others(session, run, purse, wrap_up) for purse in purses) - wrap_up
-        low_on_money = spare < quote.floor
+        low_on_money = spare < floor
 
         steered = Transcript(self._transcript.entries)
         steer(setup, steered, low_on_money)
-        # Steering can switch the advisor off, or restart the count of its uses.
-        quote = self._quote(steered)
+        if len(steered.entries) > len(self._transcript.entries):
+            # Steering can switch the advisor off, or restart the count of its uses.
+            quote = self._quote(steered)
         poorest, busiest = min(purses, key=budgets.left), min(purses, key=budgets.free)
         money = budgets.left(poorest) if low_on_money else spare
         max_tokens = quote.largest_max_tokens(wanted_max_tokens(setup, steered), money)
@@ -198,15 +203,15 @@ class Preparation:
         release(run, self._claim.lease)
         if ending.plan:
             run.plan_version = (run.plan_version or 0) + 1
-            succeeded_before = exists().where(StoredPlan.run_id == run.id, StoredPlan.is_first_success)
+            ((feedback, succeeded_before),) = _PLAN_HISTORY.all(session, id=run.id)
             excerpts = self._workspace.excerpts(ending.plan.evidence)
             session.add(
                 StoredPlan(
                     run_id=run.id,
                     version=run.plan_version,
-                    feedback=run.feedback,
+                    feedback=feedback,
                     lane=run.lane,
-                    is_first_success=ending.status == "succeeded" and not session.scalar(select(succeeded_before)),
+                    is_first_success=ending.status == "succeeded" and not succeeded_before,
                     anchors=anchors_of(ending.plan, self._workspace.tree),
                     document=ending.plan.model_dump(),
                     faults=ending.faults,

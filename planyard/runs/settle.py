@@ -21,6 +21,7 @@ from planyard.agent.setup import SUBMIT_PLAN
 from planyard.agent.transcript import Transcript, blocks_of, is_advisor_error
 from planyard.billing import budgets, ledger
 from planyard.billing.iterations import Iteration
+from planyard.db.direct import Query, given
 from planyard.provider.failures import Failure
 from planyard.provider.send import Result
 from planyard.runs import holds
@@ -32,6 +33,7 @@ _LONGEST_BACKOFF = 120
 # In units of `retry_seconds`, for a hold that comes with no retry-after.
 _HOLD_LENGTH = 5
 _NOTE_CHARACTERS = 1000
+_ATTEMPT = Query(select(Attempt).where(Attempt.id == given("id")))
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,11 @@ class Sent:
 
 def settle(session: Session, runtime: Runtime, sent: Sent, result: Result) -> None:
     run = lock_run(session, sent.run_id)
-    attempt = session.get_one(Attempt, sent.attempt_id, populate_existing=True)
+    attempt = _ATTEMPT.one(session, id=sent.attempt_id)
     if attempt.outcome not in ("open", "unknown") or attempt.usage is not None:
         return  # this transaction committed before, and only the reply was lost
-    purses: list[Purse] = [run, *budgets.lock_shared(session, run, attempt.sent_at)]
     iterations = ledger.record_result(attempt, result.message, runtime.prices, sent.setup.profile.cache_ttl)
+    purses: list[Purse] = [run, *budgets.lock_shared(session, run, attempt.sent_at)]
     attempt.request_id = result.request_id
     # A late response is as good as any, unless the conversation has moved on.
     turn_is_open = run.entry_count == attempt.entry_count and run.status not in ("succeeded", "refused")

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from planyard import metrics
 from planyard.db import OUTAGES
+from planyard.db.direct import then_write, write_changes
 from planyard.errors import PlanyardError
 from planyard.provider.send import Provider
 from planyard.repos.git import is_unwanted
@@ -71,6 +72,7 @@ class TurnDriver:
                 with self.runtime.transaction() as session:
                     self.runtime.prices.refresh(session)
                     claim = claim_run(session, lease.id, replace(self.appetite(own_slots=1), suspects=suspects))
+                    write_changes(session)
             except OUTAGES:
                 # If the claim did commit, its lease is in no heartbeat and will expire.
                 log.warning("claim.database_away")
@@ -108,7 +110,7 @@ class TurnDriver:
                 prefixes.give_up_lead(session, prepared.leads)
             metrics.time_turn(session, seconds)
 
-        runtime.persist(commit)
+        runtime.persist(then_write(commit))
         log.info(
             "turn.settled",
             turn=claim.run.turns + 1,

@@ -2,18 +2,33 @@
 
 import base64
 import json
+import select
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 import psycopg
 from psycopg.sql import SQL, Identifier
-from sqlalchemy import URL, ColumnElement, Engine, FromClause, Select, create_engine, func, literal, make_url, tuple_
-from sqlalchemy.exc import ArgumentError, IntegrityError, InterfaceError, OperationalError
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Engine,
+    FromClause,
+    Select,
+    create_engine,
+    event,
+    func,
+    literal,
+    make_url,
+    tuple_,
+)
+from sqlalchemy.exc import ArgumentError, DisconnectionError, IntegrityError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from planyard.errors import Conflict, Invalid
 from planyard.settings import Settings
@@ -21,6 +36,10 @@ from planyard.settings import Settings
 # Errors that say nothing against the work itself, so that trying again can help.
 OUTAGES = (OperationalError, InterfaceError, PoolTimeout, psycopg.OperationalError)
 
+# The transaction's start and the present moment, by the database's clock: the only one that all processes share.
+NOW, CLOCK = func.now(), func.clock_timestamp()
+
+_TRUSTED_SECONDS = 1
 _CONNECT = {
     "connect_timeout": 5,
     "keepalives_idle": 5,
@@ -45,20 +64,36 @@ def database_url(settings: Settings) -> URL:
 
 
 def connect(url: URL, connections: int = 10) -> Engine:
-    return create_engine(
+    engine = create_engine(
         url,
         pool_size=connections,
         max_overflow=0,
-        pool_pre_ping=True,
         pool_use_lifo=True,
         hide_parameters=True,
         connect_args={key: value for key, value in _CONNECT.items() if key not in url.query},
     )
 
+    @event.listens_for(engine, "checkout")
+    def replace_if_dead(connection: psycopg.Connection, entry: ConnectionPoolEntry, _proxy: object) -> None:
+        """A ping, but only for a connection that has rested, or on which the server has said goodbye."""
+        last_used, entry.info["used_at"] = entry.info.get("used_at", 0), time.monotonic()
+        try:
+            if time.monotonic() - last_used > _TRUSTED_SECONDS or _has_input(connection):
+                engine.dialect.do_ping(cast(Any, connection))
+        except psycopg.Error as error:
+            raise DisconnectionError from error
+
+    return engine
+
+
+def _has_input(connection: psycopg.Connection) -> bool:
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
+
 
 def seconds_from_now(seconds: float) -> ColumnElement[datetime]:
-    """By the database's clock, the only one that all processes share."""
-    return func.now() + timedelta(seconds=seconds)
+    return NOW + timedelta(seconds=seconds) if seconds else NOW
 
 
 def copy_rows(session: Session, table: FromClause, rows: Sequence[Mapping[str, Any]]) -> None:
