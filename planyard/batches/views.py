@@ -74,9 +74,9 @@ def summarise(session: Session, settings: Settings, actor: Actor, batch_id: UUID
     for run_id, title, ticket, status, cost, repo, plan in session.execute(
         query.order_by(Run.created_at).execution_options(yield_per=500)
     ):
-        total = totals.setdefault(
-            repo, RepoTotals(repo=repo, runs=0, plans=0, sizes=dict.fromkeys("SML", 0), cost_usd=Decimal(0))
-        )
+        if repo not in totals:
+            totals[repo] = RepoTotals(repo=repo, runs=0, plans=0, sizes=dict.fromkeys("SML", 0), cost_usd=Decimal(0))
+        total = totals[repo]
         total.runs += 1
         total.cost_usd += cost
         if status == "succeeded":

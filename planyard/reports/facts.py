@@ -135,13 +135,10 @@ class Source:
 
     def _key(self, key: str, zone: str = "UTC") -> Any:
         if key in TIME_KEYS:
-            # A day of the totals is used only where all of it falls in one period, so its noon will do.
-            moment = (
-                func.timezone("UTC", cast(self.moment, TIMESTAMP) + text("interval '12 hours'"))
-                if isinstance(self.moment.type, Date)
-                else self.moment
-            )
-            return cast(func.date_trunc(key, func.timezone(zone, moment)), Date)
+            # A day of the totals is used only where all of it falls in one period, so its date will do in any zone.
+            is_day = isinstance(self.moment.type, Date)
+            local = cast(self.moment, TIMESTAMP) if is_day else func.timezone(zone, self.moment)
+            return cast(func.date_trunc(key, local), Date)
         if key.startswith("tag:"):
             return Run.tags[key[4:]].as_string()
         of_run = {"repo": Run.repo_id, "batch": Run.batch_id, "run": Run.id, "ticket": Run.ticket["key"].as_string()}

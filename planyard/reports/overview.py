@@ -32,13 +32,15 @@ def overview(session: Session, actor: Actor, query: OverviewQuery) -> Overview:
 
     costs: defaultdict[date, defaultdict[str | None, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
     by_role, by_outcome = defaultdict[str, Decimal](Decimal), defaultdict[str, Decimal](Decimal)
-    for (start, role, outcome), cost in report(unit, "role", "outcome").costs(session):
-        costs[start][None] += cost
+    # No table of totals has both repositories and roles, so repositories take a second pass.
+    in_one_pass = [] if query.by == "repo" else [query.by]
+    for (start, role, outcome, *name), cost in report(unit, "role", "outcome", *in_one_pass).costs(session):
+        costs[start][name[0] if name and name[0] in series else None] += cost
         by_role[role] += cost
         by_outcome[outcome] += cost
-    if series:
-        for (start, name), cost in report(unit, query.by, **{query.by: series}).costs(session):
-            costs[start][name] += cost
+    if series and not in_one_pass:
+        for (start, repo), cost in report(unit, "repo", repo=series).costs(session):
+            costs[start][repo] += cost
             costs[start][None] -= cost
     return Overview(
         first_day=first,

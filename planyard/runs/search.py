@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Select, Text, cast, exists, func, select, text
-from sqlalchemy.dialects.postgresql import TSQUERY
+from sqlalchemy import ColumnElement, Select, Uuid, any_, cast, exists, false, func, select, text
+from sqlalchemy.dialects.postgresql import ARRAY, TSQUERY
 from sqlalchemy.orm import Session
 
 from models.runs import RunFilter
@@ -17,8 +17,8 @@ from planyard.access.actors import Actor
 from planyard.access.teams import is_visible
 from planyard.db import newest_first
 
-# Words that fill no page among this many runs are rare enough to look up in the index.
-_RECENT_RUNS = 5000
+# More matches than this are met soon enough by reading runs in order.
+_FEW_RUNS = 2000
 
 
 def matching_runs(
@@ -46,7 +46,7 @@ def matching_runs(
         return newest_first(session, query, Run, cursor, limit)
     # Which words a title has is content, even if the title is not shown.
     actor.require("read_content")
-    return _with_words(session, query, _text_query(words, owners), wanted, cursor, limit)
+    return newest_first(session, *_with_words(session, query, words, wanted, owners), cursor, limit)
 
 
 def plan_each_time(session: Session) -> None:
@@ -55,26 +55,30 @@ def plan_each_time(session: Session) -> None:
 
 
 def _with_words(
-    session: Session, query: Select[Run], terms: Any, wanted: RunFilter, cursor: str | None, limit: int
-) -> tuple[Sequence[Run], str | None]:
-    """Postgres cannot tell a rare word from an absent one, and would read every run in order to find that out."""
-    dated = select(RunWords).where(*_within(RunWords.created_at, wanted.since, wanted.until))
-    recent = dated.order_by(RunWords.created_at.desc(), RunWords.id.desc()).limit(_RECENT_RUNS).subquery()
-    among_recent = query.join(recent, recent.c.id == Run.id).where(recent.c.words.bool_op("@@")(terms))
-    runs, next_cursor = newest_first(session, among_recent, recent.c, cursor, limit)
-    if next_cursor:
-        return runs, next_cursor
-    found = dated.where(RunWords.words.bool_op("@@")(terms)).offset(0).subquery()
-    return newest_first(session, query.join(found, found.c.id == Run.id), found.c, cursor, limit)
+    session: Session, query: Select[Run], words: str, wanted: RunFilter, owners: list[Sequence[UUID]]
+) -> tuple[Select[Run], type[Run | RunWords]]:
+    """The narrowed query, and the table to read in order.
 
-
-def _text_query(words: str, owners: list[Sequence[UUID]]) -> Any:
-    terms: Any = func.plainto_tsquery("english", func.spaced(words))
-    # Words such as "the" leave an empty query, which must match nothing rather than all of the owner's runs.
-    terms = func.coalesce(cast(func.nullif(cast(terms, Text), ""), TSQUERY), cast("'-'", TSQUERY))
+    Postgres takes a rare word for a fairly common one, and would read every run to fill a page; so look first.
+    """
+    terms = owned = func.plainto_tsquery("english", func.spaced(words))
+    # Words such as "the" leave no terms, and must match nothing rather than all of the owner's runs.
+    if not session.scalar(select(func.numnode(terms))):
+        return query.where(false()), Run
     for ids in owners:
-        terms = terms.op("&&")(cast(" | ".join(f"'{id}'" for id in ids), TSQUERY))
-    return terms.self_group()
+        owned = func.tsquery_and(owned, cast(" | ".join(f"'{id}'" for id in ids), TSQUERY))
+    found = select(RunWords.id).where(RunWords.words.bool_op("@@")(owned)).offset(0).subquery()
+    few = session.scalars(select(found).limit(_FEW_RUNS + 1)).all()
+    if len(few) <= _FEW_RUNS:
+        return query.where(Run.id == any_(cast(few, ARRAY(Uuid)))), Run
+    if wanted.batch_id or wanted.status not in (None, "succeeded"):
+        # These are fewer than the runs with the words.
+        own = select(RunWords.words).where(RunWords.created_at == Run.created_at, RunWords.id == Run.id)
+        return query.where(own.scalar_subquery().bool_op("@@")(terms)), Run
+    dated = _within(
+        RunWords.created_at, wanted.since, min(filter(None, (wanted.until, wanted.spent_until)), default=None)
+    )
+    return query.join(RunWords, RunWords.id == Run.id).where(RunWords.words.bool_op("@@")(terms), *dated), RunWords
 
 
 def _spent(wanted: RunFilter) -> list[ColumnElement[bool]]:

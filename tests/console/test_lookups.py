@@ -49,12 +49,12 @@ def test_search_finds_words_in_any_form_paths_ticket_keys_and_ids(service):
     assert titles(service, until=today - timedelta(days=1)) == []
 
 
-@pytest.mark.parametrize("recent", [3, 12])
-def test_pages_of_a_search_miss_and_repeat_nothing_beyond_the_recent_runs(service, monkeypatch, recent):
-    monkeypatch.setattr(search, "_RECENT_RUNS", recent)
+@pytest.mark.parametrize("few", [3, 10])
+def test_pages_of_a_search_miss_and_repeat_nothing_whether_its_words_are_rare_or_common(service, monkeypatch, few):
+    monkeypatch.setattr(search, "_FEW_RUNS", few)
     requests = [f"{'Even' if number % 2 else 'Odd'} {number}" for number in range(20)]
     service.call("POST", "/v1/batches", {"items": [{"repo": "shop", "request": request} for request in requests]})
-    assert titles(service, q="even", limit=2) == requests[::-2]
+    assert titles(service, "member", q="even", limit=2) == titles(service, q="even", status="queued") == requests[::-2]
 
 
 def test_each_bar_is_the_sum_of_its_days(service):

@@ -8,6 +8,7 @@ from planyard.errors import Invalid
 from planyard.settings import load_settings
 from tests.console.conftest import visitor, words
 from tests.console.identity import CLIENT, SECRET, IdentityProvider
+from tests.stubs import http_stub
 
 RULES = "planners=platform:member, planners=platform:viewer, web=web:member, staff=platform:viewer, old=gone:admin"
 OIDC = {"public_url": "http://testserver", "oidc_client_id": CLIENT, "oidc_client_secret": SECRET, "oidc_groups": RULES}
@@ -15,9 +16,9 @@ OIDC = {"public_url": "http://testserver", "oidc_client_id": CLIENT, "oidc_clien
 
 @pytest.fixture
 def provider():
-    with IdentityProvider() as provider:
+    provider = IdentityProvider()
+    with http_stub(provider.answer) as provider.url:
         yield provider
-        provider.shutdown()
 
 
 @pytest.fixture

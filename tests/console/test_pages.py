@@ -207,6 +207,21 @@ def test_status_says_why_the_queue_is_held(service, sign_in):
     assert "The account has no credit." in member.read(f"/runs/{run_id}")
 
 
+def test_an_admin_sees_failed_deliveries_and_sends_them_again(service, sign_in, closed_port):
+    service.call("POST", "/v1/callbacks", {"name": "ci", "url": f"http://127.0.0.1:{closed_port}"})
+    for _ in range(2):
+        service.call("POST", f"/v1/runs/{service.submit()}/cancel")
+    admin, member = sign_in(), sign_in("member")
+    assert "No ticket comment or callback has failed" in admin.read("/status")
+    failed = service.sql("UPDATE deliveries SET status = 'failed', due_at = NULL, reason = 'Gone away' RETURNING id")
+    assert admin.read("/status").count("Callback run.cancelled Gone away ci") == 2
+    assert "deliveries" not in member.read("/status")
+    assert member.send_form("/status/replay").status_code == 403
+    assert admin.send_form(f"/status/replay/{failed[0].id}").text.count("Gone away") == 1
+    admin.send_form("/status/replay")
+    assert service.sql("SELECT status FROM deliveries") == [("pending",)] * 2
+
+
 def test_a_bad_address_gets_a_page_that_names_the_cause(sign_in):
     admin = sign_in()
     for path, status, cause in (
