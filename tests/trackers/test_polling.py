@@ -1,8 +1,10 @@
 from datetime import timedelta
+from unittest.mock import Mock
 
+from tests.trackers.boards import JiraCloud
 from tests.trackers.conftest import every_tracker
 from tests.trackers.forges import GitHub, GitLab
-from tests.trackers.standin import READER
+from tests.trackers.standin import READER, Refusal
 
 
 @every_tracker
@@ -44,6 +46,14 @@ def test_a_poll_that_fails_is_made_up_for_by_the_next(connect, service, monkeypa
         failed = wire.poll()
     assert ("401" in failed["poll_error"], failed["polled_at"]) == (True, None)
     assert (wire.poll()["poll_error"], len(wire.runs)) == (None, 1)
+
+
+def test_jiras_empty_answer_to_a_dead_token_is_not_taken_for_no_news(connect):
+    wire = connect(JiraCloud)
+    as_a_stranger = Refusal(200, {"issues": []}, {"X-Seraph-LoginReason": "AUTHENTICATED_FAILED"})
+    wire.tracker.authenticate = Mock(side_effect=as_a_stranger)
+    polled = wire.poll()
+    assert (polled["poll_error"], polled["polled_at"]) == ("Jira did not accept the token.", None)
 
 
 def test_a_missing_project_is_reported_and_holds_back_no_other(connect):

@@ -139,6 +139,8 @@ class Tracker(ABC):
             response.read()
         if self._is_rate_limit(response):
             raise RemoteError(f"{self.title}'s rate limit was reached.", 429, hold_seconds(response.headers))
+        if credentials and self._ignored_credentials(response):
+            raise RemoteError(f"{self.title} did not accept the token.", 401)
         if not response.is_success:
             said = response.text if "json" in response.headers.get("content-type", "") else ""
             raise self._error(f"answered {response.status_code} to {method} {path}", said, response.status_code)
@@ -153,6 +155,9 @@ class Tracker(ABC):
 
     def _is_rate_limit(self, response: httpx2.Response) -> bool:
         return response.status_code == 429
+
+    def _ignored_credentials(self, response: httpx2.Response) -> bool:
+        return False
 
     def _get(self, path: str, **params: Any) -> Any:
         return self._send("GET", path, params=params).json()

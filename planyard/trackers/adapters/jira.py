@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+import httpx2
+
 from models.fields import Json
 from planyard.errors import Invalid
 from planyard.outbox.http import RemoteError
@@ -171,6 +173,10 @@ class Jira(Tracker):
             start += len(page[field])
             if not page[field] or start >= page["total"]:
                 return
+
+    def _ignored_credentials(self, response: httpx2.Response) -> bool:
+        """Jira can answer a dead token as it would a stranger: with no results, or with 404."""
+        return response.headers.get("x-seraph-loginreason", "").endswith("AUTHENTICATED_FAILED")
 
     def _authorization(self) -> dict[str, str]:
         if self.connection.username:
