@@ -81,19 +81,13 @@ def grammar_for(path: str) -> Grammar | None:
     return _BY_SUFFIX.get(posixpath.splitext(path)[1].lower())
 
 
-def definitions(grammar: Grammar, tree: Tree, path: str) -> list[Definition]:
-    # Raises for a withheld file, even if its blob was parsed under another name.
-    tree.data(path)
-    return _parsed(grammar, tree, path)
-
-
 # A batch's runs keep meeting the same files.
 @cached(
     LRUCache(_CACHED_DEFINITIONS, getsizeof=lambda found: len(found) + 1),
-    key=lambda grammar, tree, path: (grammar, tree.files[path].id),
+    key=lambda grammar, tree, path: (grammar, tree.blob(path)),
     condition=threading.Condition(),
 )
-def _parsed(grammar: Grammar, tree: Tree, path: str) -> list[Definition]:
+def definitions(grammar: Grammar, tree: Tree, path: str) -> list[Definition]:
     (language, query), lines = _load(grammar), tree.lines(path)
     syntax = Parser(language).parse("\n".join(lines).encode())
     nodes = QueryCursor(query).captures(syntax.root_node).get("definition", [])

@@ -2,9 +2,12 @@
 
 import posixpath
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+
+from cachetools import LRUCache, cached
 
 from planyard.repos.ranking.paths import is_product_code
 from planyard.repos.tree import Tree, Unreadable
@@ -22,6 +25,7 @@ _GUIDE, _README = re.compile(r"(?i)(AGENTS|CLAUDE)\.md"), re.compile(r"(?i)READM
 _DECORATION = re.compile(r"[^.]{0,60}https?://\S*$|\s*(\[?!\[|</?(a|p|img|div|picture|source|br)\b|:\w+:|\.\. )|.* :: ")
 
 
+@cached(LRUCache(200), key=lambda tree: tree.key, condition=threading.Condition())
 def overview(tree: Tree) -> str:
     """The same for every run on a commit, so that they share its place in the prompt cache."""
     paths = tree.under()

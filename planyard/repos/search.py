@@ -61,7 +61,7 @@ def _compile(call: Search) -> Any:
         raise BadQuery(f"The query is not a valid RE2 expression: {error}") from None
 
 
-def _matching_lines(path: str, lines: list[str], expression: Any) -> Iterator[Hit]:
+def _matching_lines(path: str, lines: tuple[str, ...], expression: Any) -> Iterator[Hit]:
     for number, line in enumerate(lines, 1):
         if found := expression.search(encoded := line.encode()):
             if len(line) > MATCH_CHARACTERS:
@@ -75,11 +75,14 @@ def _ranked(tree: Tree, query: str, paths: list[str]) -> Iterator[Hit]:
     wanted = set(stems_in(query))
     for match in rank_files(tree, query, _RANKED_FILES, set(paths)):
         with suppress(Unreadable):
-            lines = [shorten(line.strip(), MATCH_CHARACTERS) for line in tree.lines(match.path)]
-            parts = [range(start, min(start + _PART_LINES, len(lines) + 1)) for start in match.lines or [1]]
-            best = {
-                max(part, key=lambda number: len(wanted.intersection(stems_in(lines[number - 1]))))
-                for part in parts[:_RANKED_PARTS]
-                if part
-            }
-            yield from ((match.path, number, lines[number - 1]) for number in sorted(best))
+            lines = tree.lines(match.path)
+            parts = [
+                [
+                    (match.path, number, shorten(line.strip(), MATCH_CHARACTERS))
+                    for number, line in enumerate(lines[start - 1 : start - 1 + _PART_LINES], start)
+                ]
+                for start in match.lines[:_RANKED_PARTS] or [1]
+            ]
+            yield from sorted(
+                {max(part, key=lambda hit: len(wanted.intersection(stems_in(hit[2])))) for part in parts if part}
+            )

@@ -17,7 +17,7 @@ from models.conversation import PathKind
 from planyard.repos.secrets import is_secret_file, mask
 
 MAX_FILE_BYTES = 5 * 1024**2
-CACHED_FILES = 400_000
+CACHED_FILES, _CACHED_TEXT_BYTES = 400_000, 16 * 1024**2
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _NOT_FILES = {
@@ -97,6 +97,18 @@ class Tree:
 
     def data(self, path: str) -> bytes:
         """A text file's bytes, not yet masked."""
+        blob = self.blob(path)
+        if (size := self.size(path)) > MAX_FILE_BYTES:
+            raise Unreadable(f"is too large to read ({size:,} bytes)")
+        data: bytes = self._repository.odb.read(blob)[1]
+        if b"\0" in data[:8000]:
+            raise Unreadable(f"is a binary file ({size:,} bytes)")
+        if data.startswith(_LFS_POINTER):
+            raise Unreadable("is stored in Git LFS, and cannot be read")
+        return data
+
+    def blob(self, path: str) -> pygit2.Oid:
+        """Raises if the path may not be read, so what is remembered by blob cannot be had under another name."""
         file = self.files.get(path)
         if file is None:
             raise Unreadable(self._why_absent(path))
@@ -104,14 +116,7 @@ class Tree:
             raise Unreadable("is withheld, because such files hold secrets")
         if file.mode in _NOT_FILES:
             raise Unreadable(_NOT_FILES[FileMode(file.mode)])
-        if (size := self.size(path)) > MAX_FILE_BYTES:
-            raise Unreadable(f"is too large to read ({size:,} bytes)")
-        data: bytes = self._repository.odb.read(file.id)[1]
-        if b"\0" in data[:8000]:
-            raise Unreadable(f"is a binary file ({size:,} bytes)")
-        if data.startswith(_LFS_POINTER):
-            raise Unreadable("is stored in Git LFS, and cannot be read")
-        return data
+        return file.id
 
     def size(self, path: str) -> int:
         file = self.files[path]
@@ -120,10 +125,9 @@ class Tree:
     def text(self, path: str) -> str:
         return mask(self.data(path).decode("utf-8-sig", errors="replace"))
 
-    def lines(self, path: str) -> list[str]:
+    def lines(self, path: str) -> tuple[str, ...]:
         """Masked, and numbered as git and editors number them."""
-        text = self.text(path)
-        return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
+        return _lines(self, path)
 
     def _why_absent(self, path: str) -> str:
         if above := self._file_above(path):
@@ -168,6 +172,16 @@ class Tree:
 @cached(LRUCache(CACHED_FILES, getsizeof=len), key=lambda tree: tree.key, condition=threading.Condition())
 def _listing(tree: Tree) -> dict[str, File]:
     return tree._list()
+
+
+@cached(
+    LRUCache(_CACHED_TEXT_BYTES, getsizeof=lambda lines: sum(map(len, lines)) + 60 * len(lines) + 200),
+    key=Tree.blob,
+    lock=threading.Lock(),
+)
+def _lines(tree: Tree, path: str) -> tuple[str, ...]:
+    text = tree.text(path)
+    return tuple(line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")) if text else ()
 
 
 def _walk(top: pygit2.Tree) -> Iterator[tuple[str, pygit2.Object]]:

@@ -194,6 +194,13 @@ def test_in_a_huge_repository_the_likeliest_files_are_searched_first(tools, monk
     assert run("search", query="refund_all").shown == [("z.py", 1, 1), ("a.txt", 1, 1)]
 
 
+def test_a_withheld_file_is_not_served_from_what_was_remembered_of_its_twin(tools):
+    run = tools({"keys.py": "def key(): ...\n", ".ssh/keys.py": "def key(): ...\n"})
+    for tool in ("read_file", "outline"):
+        assert "def key()" in run(tool, path="keys.py").text
+        assert "is withheld" in run(tool, path=".ssh/keys.py").text
+
+
 def test_the_locate_route_sees_a_new_commit_when_asked_to_fetch(service, tmp_path):
     folder = make_repo(tmp_path / "store", STORE)
     service.add_repo("store", f"file://{folder}")

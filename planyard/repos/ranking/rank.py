@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,11 +63,10 @@ def rank_files(tree: Tree, request: str, limit: int, within: set[str] | None = N
 
 class _Ranking:
     def __init__(self, tree: Tree, index: Index, ticket: Ticket) -> None:
-        self._index, self._ticket = index, ticket
+        self._tree, self._index, self._ticket = tree, index, ticket
         self._paths, self._count = index.paths, len(index)
         self._whole_file, self._chunks = self._bm25()
         self._core_chunks = self._chunks * self._paths.core[index.chunk_files]
-        self._lines_of = cache(lambda file: tree.text(index.paths.names[file]).encode().split(b"\n"))
 
     def scores(self) -> Scores:
         paths, modules = self._references()
@@ -247,7 +245,8 @@ class _Ranking:
 
     def _text_of(self, chunk: int) -> bytes:
         start, end = self._index.lines_of(chunk)
-        return b"\n".join(self._lines_of(int(self._index.chunk_files[chunk]))[start - 1 : end and end - 1])[:20_000]
+        lines = self._tree.lines(self._paths.names[self._index.chunk_files[chunk]])
+        return "\n".join(lines[start - 1 : end and end - 1])[:20_000].encode()
 
     def _per_file(self, by_chunk: Scores) -> Scores:
         matched = np.flatnonzero(by_chunk)

@@ -3,6 +3,7 @@
 import re
 import string
 from collections.abc import Iterable
+from functools import lru_cache
 from zlib import crc32
 
 import Stemmer
@@ -43,7 +44,12 @@ def stems_of(pieces: Iterable[bytes]) -> list[bytes]:
 
 
 def stems_in(text: str) -> list[bytes]:
-    return stems_of(piece for word in words_in(text.encode()) for piece in pieces_of(word))
+    return [stem for word in words_in(text.encode()) if len(word) <= _LONGEST_WORD for stem in _stems_of_word(word)]
+
+
+@lru_cache(50_000)
+def _stems_of_word(word: bytes) -> list[bytes]:
+    return stems_of(pieces_of(word))
 
 
 def term(stem: bytes) -> int:
