@@ -126,7 +126,7 @@ def _page(
         error,
         run=run,
         is_active=run.status in ACTIVE,
-        usage=usage,
+        default_budget=settings.default_budget_usd,
         stages=timeline.stages(attempts, usage.items, events),
         document=document,
         steps=steps,

@@ -2,7 +2,7 @@
 
 import re
 from typing import TYPE_CHECKING, cast
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 from uuid import UUID
 
 from fastapi import Request, Response
@@ -114,7 +114,10 @@ def _provider(request: Request) -> "Provider":
 
 def _form(request: Request, next: str, error: Exception | None) -> Response:
     has_provider = hasattr(request.app.state, "identity_provider")
-    return render(request, "sign_in.html", error, next=_own_page(next), has_provider=has_provider)
+    # A cookie set for another address, or a secure one sent over HTTP, would not come back.
+    public_url = (request.app.state.runtime.settings.public_url or "").rstrip("/")
+    elsewhere = public_url if urlsplit(public_url).netloc != request.url.netloc else None
+    return render(request, "sign_in.html", error, next=_own_page(next), has_provider=has_provider, elsewhere=elsewhere)
 
 
 def _signed_in(request: Request, token: str, next: str) -> Response:

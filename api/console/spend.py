@@ -22,7 +22,10 @@ from planyard.runtime import Runtime
 
 (router,) = ROUTERS = [private_pages()]
 
-_PERIODS = ("last 7 days", "last 30 days", "last 90 days", "this month", "last month", "this year", "last year")
+_PERIODS = [
+    *(f"last {days} days" for days in (7, 30, 90, 365)),
+    *(f"{which} {unit}" for unit in ("month", "quarter", "year") for which in ("this", "last")),
+]
 
 
 @router.get("/spend")

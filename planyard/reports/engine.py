@@ -45,12 +45,12 @@ class ReportRun:
         self._filters_plans = any(getattr(query, key, None) for key in _WITHIN_A_PLAN)
         self._total: Json = dict.fromkeys((*FIGURES, "rounded_usd"), Decimal(0))
 
-    def lines(self, session: Session) -> Iterator[Json]:
-        """Read through a cursor, in one statement and so from one snapshot."""
+    def lines(self, session: Session, are_few: bool = False) -> Iterator[Json]:
+        """One statement, and so one snapshot. Many are read through a cursor, which Postgres runs on one core."""
         whole_plans = not self._filters_plans and not set(self.keys) & set(_WITHIN_A_PLAN)
         lines, keys = self._grouped(session, FIGURES)
         rounded = lines.add_columns(_rounded(lines.selected_columns["cost_usd"], keys)).order_by(*keys)
-        for row in session.execute(rounded.execution_options(yield_per=2000)):
+        for row in session.execute(rounded if are_few else rounded.execution_options(yield_per=2000)):
             figures = dict(zip(self._total, row[len(self.keys) :], strict=True))
             for name, amount in figures.items():
                 self._total[name] += amount
@@ -79,8 +79,10 @@ class ReportRun:
         days, rest = self._split(session) if totals else ([], whole)
         when = [(source, source.within(rest)) for source in (LEDGER, PLANS)] + [(UNKNOWN, UNKNOWN.within(whole))]
         if totals and days:
-            day = totals.moment
-            when.append((totals, day.between(days[0], days[-1]) & (day == any_(cast(days, ARRAY(Date))))))
+            on_days = totals.moment.between(days[0], days[-1])
+            if len(days) <= (days[-1] - days[0]).days:
+                on_days &= totals.moment == any_(cast(days, ARRAY(Date)))
+            when.append((totals, on_days))
         facts = union_all(
             *(
                 source.sums(self._actor, self._query, self.keys, figures, self._zone.key, condition)
@@ -109,7 +111,7 @@ class ReportRun:
         for number in range((last - first).days + 1 if first else 0):
             begins = midnight(day := first + number * _DAY)
             inside = (start is None or start <= begins) and (end is None or begins + _DAY <= end)
-            if inside and self._periods(begins) == self._periods(begins + _DAY - _INSTANT):
+            if inside and (self._zone.key == "UTC" or self._periods(begins) == self._periods(begins + _DAY - _INSTANT)):
                 days.append(day)
                 if start is None or start < begins:
                     rest.append((start, begins))

@@ -27,7 +27,7 @@ def overview(session: Session, actor: Actor, query: OverviewQuery) -> Overview:
         return ReportRun(actor, ReportQuery.model_validate({"by": by, "period": query.period, **filters}))
 
     whole = report(query.by)
-    lines = sorted(whole.lines(session), key=lambda line: -line["cost_usd"])
+    lines = sorted(whole.lines(session, are_few=True), key=lambda line: -line["cost_usd"])
     series = [line[query.by] for line in lines if line[query.by] and line["cost_usd"] > 0][:_SERIES]
 
     costs: defaultdict[date, defaultdict[str | None, Decimal]] = defaultdict(lambda: defaultdict(Decimal))

@@ -1,10 +1,14 @@
 import re
 from uuid import uuid4
 
+import httpx2
 import pytest
 
 from api import console
+from api.console import run as run_page
+from tests.cli.conftest import terminal  # noqa: F401
 from tests.console.conftest import visitor, words
+from tests.harness import free_port
 
 PUBLIC = {"/login", "/login/oidc", "/login/oidc/callback", "/docs"}
 
@@ -37,6 +41,27 @@ def test_a_link_signs_in_once_and_then_says_how_to_get_another(service):
     assert "already used" in visitor(service).read(link["path"], 401)
     assert first.cookies["planyard-sign-in"] not in str(service.sql("TABLE sign_ins"))
     assert first.get("/v1/runs").status_code == 401
+
+
+def test_up_and_login_print_links_that_open_the_console(terminal):  # noqa: F811
+    up = terminal.start("up", "--port", free_port(), "--simulate")
+    printed = next(line for line in up.stderr if "/login?token=" in line)
+    for link in (printed.split()[-1], terminal.run("login").strip()):
+        page = words(httpx2.get(link, follow_redirects=True, trust_env=False).text)
+        assert re.search("simulated .+ Start with a repository", page)
+
+
+def test_an_open_stream_says_no_more_once_its_sign_in_has_ended(service, sign_in, monkeypatch):
+    monkeypatch.setattr(run_page, "_RECHECK_SECONDS", 0)
+    run_id, client = service.submit(), service.serve()
+    client.cookies = dict(sign_in("viewer").cookies)
+    service.driver.take_turn()
+    with client.stream("GET", f"/runs/{run_id}/events?after={service.show(run_id)['event_count'] - 1}") as stream:
+        lines = filter(None, stream.iter_lines())
+        assert next(lines).startswith("data:")
+        service.sql("DELETE FROM sign_ins")
+        service.driver.take_turn()
+        assert [line for line in lines if not line.startswith("id:")] == []
 
 
 def test_links_and_sign_ins_expire_and_neither_serves_as_the_other(service, sign_in):
