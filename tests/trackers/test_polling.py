@@ -55,6 +55,12 @@ def test_jiras_empty_answer_to_a_dead_token_is_not_taken_for_no_news(connect):
     polled = wire.poll()
     assert (polled["poll_error"], polled["polled_at"]) == ("Jira did not accept the token.", None)
 
+    def refuse_without_a_sign(headers, path):
+        raise Refusal(401) if path.endswith("/myself") else Refusal(200, {"issues": []})
+
+    wire.tracker.authenticate = refuse_without_a_sign
+    assert wire.poll()["polled_at"] is None
+
 
 def test_a_missing_project_is_reported_and_holds_back_no_other(connect):
     wire = connect(projects=["acme/gone", "acme/shop"])

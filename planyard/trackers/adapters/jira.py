@@ -134,6 +134,8 @@ class Jira(Tracker):
         self._send("PUT", f"{ticket.path}/comment/{comment_id}", _content(ticket, body))
 
     def recent(self, project: str | None, since: datetime) -> Iterator[Trigger]:
+        # Data Center answers a dead token's search with no results and no sign of trouble.
+        self.identify()
         # A date would be read in the account's time zone.
         minutes = int((datetime.now(UTC) - since).total_seconds() // 60) + 2
         jql = f"updated >= -{minutes}m" + (f" AND project = {json.dumps(project)}" if project else "")
