@@ -36,3 +36,19 @@ class RepoDay(Figures, Base):
     adjustments_usd: Mapped[Amount]
     advisor_usd: Mapped[Amount]
     plans: Mapped[Tally]
+
+
+class LedgerMonth(Figures, Base):
+    """The same by UTC month, where there is room for more keys."""
+
+    __tablename__ = "ledger_months"
+
+    month: Mapped[date] = mapped_column(primary_key=True)
+    team_id: Mapped[UUID] = mapped_column(primary_key=True)
+    repo_id: Mapped[UUID] = mapped_column(primary_key=True)
+    model: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[str] = mapped_column(primary_key=True)
+    outcome: Mapped[str] = mapped_column(primary_key=True)
+    cost_usd: Mapped[Amount]
+    adjustments_usd: Mapped[Amount]
+    plans: Mapped[Tally]

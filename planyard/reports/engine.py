@@ -1,12 +1,13 @@
 """The one report engine. Every grouping sums the same rows, so every grouping has the same total."""
 
+from calendar import monthrange
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import Date, FromClause, Select, any_, case, cast, func, select, text, union_all
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import FromClause, Select, case, func, select, text, union_all
 from sqlalchemy.orm import Session
 
 from models.fields import Json
@@ -18,6 +19,7 @@ from planyard.reports.facts import (
     DAILY_BY_REPO,
     FIGURES,
     LEDGER,
+    MONTHLY,
     NAMED,
     PLANS,
     TIME_KEYS,
@@ -78,11 +80,11 @@ class ReportRun:
         totals = next((source for source in (DAILY_BY_REPO, DAILY) if source.has(self._query, self.keys)), None)
         days, rest = self._split(session) if totals else ([], whole)
         when = [(source, source.within(rest)) for source in (LEDGER, PLANS)] + [(UNKNOWN, UNKNOWN.within(whole))]
-        if totals and days:
-            on_days = totals.moment.between(days[0], days[-1])
-            if len(days) <= (days[-1] - days[0]).days:
-                on_days &= totals.moment == any_(cast(days, ARRAY(Date)))
-            when.append((totals, on_days))
+        months_suffice = MONTHLY.has(self._query, self.keys) and not {"day", "week"} & set(self.keys)
+        months, days = _whole_months(days) if months_suffice else ([], days)
+        when += [
+            (source, source.on(dates)) for source, dates in ((MONTHLY, months), (totals, days)) if source and dates
+        ]
         facts = union_all(
             *(
                 source.sums(self._actor, self._query, self.keys, figures, self._zone.key, condition)
@@ -122,6 +124,13 @@ class ReportRun:
         day = moment.astimezone(self._zone).date()
         starts = {"day": day, "week": day - day.weekday() * _DAY, "month": day.replace(day=1)}
         return [starts[key] for key in self.keys if key in TIME_KEYS]
+
+
+def _whole_months(days: list[date]) -> tuple[list[date], list[date]]:
+    """The months that `days` cover, and the days left over."""
+    counts = Counter(day.replace(day=1) for day in days)
+    months = [month for month, count in counts.items() if count == monthrange(month.year, month.month)[1]]
+    return months, [day for day in days if day.replace(day=1) not in months]
 
 
 def _rounded(cost: Any, keys: list[Any]) -> Any:

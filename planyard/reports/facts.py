@@ -1,8 +1,8 @@
-"""What reports sum: the ledger or its daily totals, finished plans, and unknown attempts, all in one shape."""
+"""What reports sum: the ledger or its totals, finished plans, and unknown attempts, all in one shape."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from sqlalchemy import (
@@ -12,6 +12,7 @@ from sqlalchemy import (
     Select,
     Text,
     and_,
+    any_,
     case,
     cast,
     false,
@@ -23,12 +24,12 @@ from sqlalchemy import (
     text,
     true,
 )
-from sqlalchemy.dialects.postgresql import TIMESTAMP
+from sqlalchemy.dialects.postgresql import ARRAY, TIMESTAMP
 
 from models.finance import ReportQuery
 from models.runs import Tokens
 from models.tables import Attempt, LedgerDay, LedgerRow, Repo, Run, StoredPlan, Team
-from models.tables.lookups import RepoDay
+from models.tables.lookups import LedgerMonth, RepoDay
 from planyard.access.actors import Actor
 from planyard.errors import Invalid
 
@@ -133,6 +134,12 @@ class Source:
             ),
         )
 
+    def on(self, dates: list[date]) -> ColumnElement[bool]:
+        """For totals, which go by date."""
+        between: ColumnElement[bool] = self.moment.between(dates[0], dates[-1])
+        is_unbroken = len(dates) > (dates[-1] - dates[0]).days
+        return between if is_unbroken else between & (self.moment == any_(cast(dates, ARRAY(Date))))
+
     def _key(self, key: str, zone: str = "UTC") -> Any:
         if key in TIME_KEYS:
             # A day of the totals is used only where all of it falls in one period, so its date will do in any zone.
@@ -145,8 +152,8 @@ class Source:
         return {"entry": cast(null(), LedgerRow.id.type), **of_run, **self.traits}[key]
 
 
-def _booked(table: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    traits = {"team": table.team_id, **{name: getattr(table, name) for name in _TRAITS}}
+def _booked(table: Any, kept: Sequence[str] = _TRAITS) -> tuple[dict[str, Any], dict[str, Any]]:
+    traits = {"team": table.team_id, **{name: getattr(table, name) for name in kept}}
     figures = {name: getattr(table, name) for name in (*_SUMMED, "cost_usd")}
     return traits, {**figures, "advisor_usd": case((table.role == "advisor", table.cost_usd))}
 
@@ -184,6 +191,14 @@ DAILY_BY_REPO = Source(
     RepoDay.day,
     {"team": RepoDay.team_id, "repo": RepoDay.repo_id},
     {name: getattr(RepoDay, name) for name in FIGURES if name != "unknown_usd"},
+    true(),
+)
+_traits, _figures = _booked(LedgerMonth, ("model", "role", "outcome"))
+MONTHLY = Source(
+    LedgerMonth.__table__,
+    LedgerMonth.month,
+    {**_traits, "repo": LedgerMonth.repo_id},
+    {**_figures, "adjustments_usd": LedgerMonth.adjustments_usd, "plans": LedgerMonth.plans},
     true(),
 )
 PLANS = Source(

@@ -32,7 +32,7 @@ def overview(session: Session, actor: Actor, query: OverviewQuery) -> Overview:
 
     costs: defaultdict[date, defaultdict[str | None, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
     by_role, by_outcome = defaultdict[str, Decimal](Decimal), defaultdict[str, Decimal](Decimal)
-    # No table of totals has both repositories and roles, so repositories take a second pass.
+    # No daily totals have both repositories and roles, so repositories take a second pass.
     in_one_pass = [] if query.by == "repo" else [query.by]
     for (start, role, outcome, *name), cost in report(unit, "role", "outcome", *in_one_pass).costs(session):
         costs[start][name[0] if name and name[0] in series else None] += cost

@@ -90,9 +90,15 @@ def _spent(wanted: RunFilter) -> list[ColumnElement[bool]]:
     traits = [
         getattr(LedgerRow, name) == value for name in ("model", "role", "outcome") if (value := getattr(wanted, name))
     ]
+    # Spares looking into a long queue, none of which has made an attempt.
+    attempted = [Run.commit.is_not(None)] if wanted.outcome else []
     if traits := [*traits, *_within(LedgerRow.booked_at, *days)]:
         # No run spends before it is submitted, which spares looking at all the later ones.
-        return [exists().where(LedgerRow.run_id == Run.id, *traits), *_within(Run.created_at, None, days[1])]
+        return [
+            exists().where(LedgerRow.run_id == Run.id, *traits),
+            *attempted,
+            *_within(Run.created_at, None, days[1]),
+        ]
     return []
 
 

@@ -10,6 +10,9 @@ from planyard import schema
 from planyard.access.keys import authenticate
 from planyard.reports.overview import overview
 from planyard.runs import search, views
+from planyard.simulator import Reply
+from tests.harness import read
+from tests.reports.conftest import last_month, usage  # noqa: F401
 from tests.reports.test_sums import random_ledger
 
 TITLES = ["Add rate limits to shop/app.py", "Limiting exports", "Größe der Übersicht", "Fix <select> in user_profile"]
@@ -80,13 +83,31 @@ def test_each_bar_is_the_sum_of_its_days(service):
 def test_an_upgrade_fills_the_lookups_as_the_triggers_would_have(service):
     service.run()
     service.call("POST", "/v1/adjustments", {"team": "platform", "amount_usd": 3, "reason": "A fee"})
-    lookups = ("SELECT * FROM repo_days ORDER BY repo_id", "TABLE run_words")
+    lookups = (
+        "SELECT * FROM repo_days ORDER BY repo_id",
+        "SELECT * FROM ledger_months ORDER BY role",
+        "TABLE run_words",
+    )
     before = [service.sql(lookup) for lookup in lookups]
     config = schema.alembic_config()
     config.attributes["connection"] = service.runtime.engine
     command.downgrade(config, "0003")
     command.upgrade(config, "head")
     assert [service.sql(lookup) for lookup in lookups] == before
-    assert [len(rows) for rows in before] == [2, 1]
+    assert [len(rows) for rows in before] == [2, 3, 1]
     by_repo, by_run = (service.call("GET", "/v1/reports/usage", by=by)["total"] for by in ("repo", "run"))
     assert by_repo == by_run
+
+
+def test_a_month_of_totals_has_every_figure_that_its_ledger_rows_have(service, last_month):  # noqa: F811
+    service.run(read(), Reply([], "refusal", category="bio"))
+    service.run()
+    last_month()
+    # Only months between the first day with spend and the last are read from the monthly totals.
+    for month in ("2020-01", "this month"):
+        service.call("POST", "/v1/adjustments", {"team": "platform", "amount_usd": 3, "reason": "r", "month": month})
+    for by in ("month,repo", "month,model,role,outcome"):
+        totalled = usage(service, by=by)["items"]
+        assert len(totalled) > 2
+        # No totals have tags, so this one reads the ledger.
+        assert totalled == usage(service, by=by, tag="none=")["items"]
