@@ -38,11 +38,17 @@ class Unavailable(PlanyardError):
 
 def describe_faults(faults: Iterable[Mapping[str, Any]], most: int = 20) -> str:
     """Pydantic's errors on one line, without the values, which may be secret or huge."""
+    from models.fields import NAME_PATTERN  # Pydantic is slow to import, and `--help` needs none of it
+
+    in_words = {
+        NAME_PATTERN: "use ASCII letters, digits, '.', '_' or '-', starting with a letter or a digit",
+        "^https?://": "it must start with https:// or http://",
+    }
     described = []
     for fault in faults:
         place = ".".join(str(part)[:100] for part in fault["loc"])
         message = "unknown field" if fault["type"] == "extra_forbidden" else fault["msg"]
-        message = message.removeprefix("Value error, ")
+        message = in_words.get(fault.get("ctx", {}).get("pattern"), message.removeprefix("Value error, "))
         described.append(f"{place}: {message}" if place else message)
     more = [f"and {len(described) - most} more"] if len(described) > most else []
     return "; ".join(described[:most] + more)

@@ -1,10 +1,11 @@
 """SQLAlchemy tables."""
 
-from models.tables.access import ApiKey, Team
+from models.tables.access import ApiKey, SignIn, Team
 from models.tables.base import Base, Purse, SharedPurse
 from models.tables.billing import Attempt, ProviderBatch, TeamMonth
 from models.tables.finance import ClosedMonth, LedgerDay, LedgerRow, PriceRule
 from models.tables.fleet import Counter, Installation, Prefix, ProviderHold, Worker
+from models.tables.lookups import LedgerMonth, RepoDay, RunWords
 from models.tables.repos import Credential, Repo, repo_teams
 from models.tables.runs import (
     ECONOMY,
@@ -45,6 +46,7 @@ __all__ = [
     "InboundEvent",
     "Installation",
     "LedgerDay",
+    "LedgerMonth",
     "LedgerRow",
     "Prefix",
     "PriceRule",
@@ -52,8 +54,11 @@ __all__ = [
     "ProviderHold",
     "Purse",
     "Repo",
+    "RepoDay",
     "Run",
+    "RunWords",
     "SharedPurse",
+    "SignIn",
     "StoredPlan",
     "Team",
     "TeamMonth",

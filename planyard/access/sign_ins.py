@@ -11,8 +11,7 @@ from sqlalchemy import ColumnElement, and_, delete, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from models.admin import LoginLink
-from models.tables import ApiKey, Team
-from models.tables.access import SignIn
+from models.tables import ApiKey, SignIn, Team
 from planyard.access.actors import Actor
 from planyard.errors import NotFound, Unauthenticated
 from planyard.settings import Settings

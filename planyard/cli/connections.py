@@ -6,9 +6,8 @@ from urllib.parse import quote
 
 import typer
 
-from planyard.cli.options import AsJson, Simulate, connect, dollars, given, group, read_text
+from planyard.cli.options import AsJson, Simulate, connect, dollars, given, group, read_secret, read_text
 from planyard.cli.output import note, print_json, print_table, show
-from planyard.cli.repos import _secret as read_secret
 
 commands = group("Connect GitHub, GitLab, Jira or Linear, so that a labelled ticket gets a plan.")
 

@@ -60,3 +60,8 @@ def read_text(file: Path | None = None) -> str:
         return read_upload(file).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Invalid(f"{file or 'The input'} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_secret(file: Path | None) -> str:
+    """Never an argument, which would show in `ps` and in the shell's history."""
+    return str(typer.prompt("Token", hide_input=True, err=True)) if not file and sys.stdin.isatty() else read_text(file)

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,7 +17,7 @@ from planyard.cli.options import (
     connect,
     given,
     group,
-    read_text,
+    read_secret,
     read_upload,
 )
 from planyard.cli.output import print_json, show
@@ -140,11 +139,6 @@ def remove_repo(name: str, simulate: Simulate = None) -> None:
         api.call("DELETE", "/v1/repos", name)
 
 
-def _secret(file: Path | None) -> str:
-    """Never an argument, which would show in `ps` and in the shell's history."""
-    return str(typer.prompt("Token", hide_input=True, err=True)) if not file and sys.stdin.isatty() else read_text(file)
-
-
 @credential_commands.command("add")
 def add_credential(
     name: str,
@@ -159,7 +153,7 @@ def add_credential(
 ) -> None:
     """Store a credential, encrypted."""
     body = given(username=username, app_id=app_id, installation_id=installation_id, api_url=api_url)
-    body.update(name=name, kind=kind, secret=_secret(file))
+    body.update(name=name, kind=kind, secret=read_secret(file))
     with connect(simulate) as api:
         show(api.call("POST", "/v1/credentials", body=body), _CREDENTIAL_COLUMNS, as_json)
 
@@ -185,7 +179,7 @@ def change_credential(
     """Change a credential. With --file, or with no option at all, replace its secret."""
     body = given(username=username, app_id=app_id, installation_id=installation_id, api_url=api_url)
     if file or not body:
-        body["secret"] = _secret(file)
+        body["secret"] = read_secret(file)
     with connect(simulate) as api:
         show(api.call("PATCH", "/v1/credentials", name, body=body), _CREDENTIAL_COLUMNS, as_json)
 

@@ -28,8 +28,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, TIMESTAMP
 
 from models.finance import ReportQuery
 from models.runs import Tokens
-from models.tables import Attempt, LedgerDay, LedgerRow, Repo, Run, StoredPlan, Team
-from models.tables.lookups import LedgerMonth, RepoDay
+from models.tables import Attempt, LedgerDay, LedgerMonth, LedgerRow, Repo, RepoDay, Run, StoredPlan, Team
 from planyard.access.actors import Actor
 from planyard.errors import Invalid
 

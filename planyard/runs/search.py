@@ -11,8 +11,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, TSQUERY
 from sqlalchemy.orm import Session
 
 from models.runs import RunFilter
-from models.tables import Attempt, LedgerRow, Repo, Run, Team
-from models.tables.lookups import RunWords
+from models.tables import Attempt, LedgerRow, Repo, Run, RunWords, Team
 from planyard.access.actors import Actor
 from planyard.access.teams import is_visible
 from planyard.db import newest_first

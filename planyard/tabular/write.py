@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import date, datetime
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain, islice
 from typing import IO, Any, Literal
 
@@ -23,6 +24,7 @@ MEDIA_TYPES = {
     "jsonl": "application/jsonl",
 }
 _ROWS_PER_CHUNK = 500
+_AS_IT_IS = {int, float, type(None)}
 _SHEET_ROWS, _CELL_CHARACTERS = 1_048_575, 32_767
 
 
@@ -79,16 +81,30 @@ def _cell(value: object) -> str:
     return printable(value) if isinstance(value, str) else "" if value is None else str(_plain(value))
 
 
-def _csv(rows: Iterable[Sequence[object]], bom: bool) -> Iterator[str]:
-    def inert(value: object) -> str:
-        text = _cell(value)
-        return f"'{text}" if isinstance(value, str | list) and text.lstrip()[:1] in ("=", "+", "-", "@") else text
+def _inert(value: object) -> str:
+    text = _cell(value)
+    return f"'{text}" if isinstance(value, str | list) and text.lstrip()[:1] in ("=", "+", "-", "@") else text
 
+
+def _csv(rows: Iterable[Sequence[object]], bom: bool) -> Iterator[str]:
+    # Exports repeat a few names millions of times.
+    remembered = lru_cache(4096)(_inert)
     buffer = io.StringIO()
     buffer.write("\ufeff" * bom)
     writer = csv.writer(buffer)
     for row in rows:
-        writer.writerow(map(inert, row))
+        writer.writerow(
+            [
+                value
+                if (kind := type(value)) in _AS_IT_IS
+                else decimal_string(value)
+                if isinstance(value, Decimal)
+                else remembered(value)
+                if kind is str
+                else _inert(value)
+                for value in row
+            ]
+        )
         yield buffer.getvalue()
         buffer.seek(0)
         buffer.truncate()
@@ -97,20 +113,13 @@ def _csv(rows: Iterable[Sequence[object]], bom: bool) -> Iterator[str]:
 def _json(
     columns: Sequence[str], rows: Iterable[Sequence[object]], trailer: Callable[[], Json] | None
 ) -> Iterator[str]:
+    encode = json.JSONEncoder(default=_plain).encode
     if trailer:
         yield '{"items": [\n'
     for position, row in enumerate(rows):
-        yield (
-            ("," if trailer and position else "")
-            + json.dumps(dict(zip(columns, row, strict=True)), default=_plain)
-            + "\n"
-        )
+        yield f"{',' if trailer and position else ''}{encode(dict(zip(columns, row, strict=True)))}\n"
     if trailer:
-        yield (
-            "]"
-            + "".join(f", {json.dumps(name)}: {json.dumps(value, default=_plain)}" for name, value in trailer().items())
-            + "}\n"
-        )
+        yield "]" + "".join(f", {encode(name)}: {encode(value)}" for name, value in trailer().items()) + "}\n"
 
 
 def _xlsx(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:

@@ -170,10 +170,9 @@ def _log_in(settings: Settings, row: Connection, change: ConnectionChange) -> No
 
 
 def _view(session: Session, settings: Settings, row: Connection) -> ConnectionView:
-    base = (settings.public_url or f"http://{settings.host}:{settings.port}").rstrip("/")
     derived = {
         "account": tracker_for(row, settings).account.name,
-        "webhook_url": f"{base}/hooks/{row.id}",
+        "webhook_url": f"{settings.console_url}/hooks/{row.id}",
         "team": session.get_one(Team, row.team_id).name,
         "map": [show_rule(session, rule) for rule in row.rules],
     }

@@ -40,7 +40,7 @@ def test_a_member_finds_no_trace_of_another_teams_runs_or_repositories(service):
     for some_id in (run_id, batch_id):
         for method, path in routes(service, some_id):
             if some_id in path and path.startswith(("/v1/runs/", "/v1/batches/", "/v1/evaluations/")):
-                body = {"feedback": "More"} if path.endswith("revise") else {"budget_usd": 9}
+                body = {"revise": {"feedback": "More"}, "post": {}}.get(path.rpartition("/")[2], {"budget_usd": 9})
                 assert outsider.request(method, path, json=body).status_code == 404, path
     assert outsider.get("/v1/runs", params={"team": "platform"}).json()["items"] == []
     assert outsider.get("/v1/repos").json()["items"] == []

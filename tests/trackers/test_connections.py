@@ -73,6 +73,7 @@ def test_a_bad_change_names_its_cause_and_changes_nothing(connect, service, clos
         ({"api_url": f"http://127.0.0.1:{closed_port}", "token": TOKEN}, "Cannot reach Jira"),
         ({"token": "two\nlines"}, "one line"),
         ({"token": "“quoted”"}, "Copy it again"),
+        ({"name": "my jira"}, "name: use ASCII letters"),
         ({"app_id": "7"}, "GitHub App"),
     ]:
         response = service.api.patch(wire.path, json=change)
