@@ -66,7 +66,7 @@ class Gate:
         scheme, _, key = authorization.partition(" ")
         if scheme.lower() != "bearer" or not key.strip():
             raise Unauthenticated("Send your API key as `Authorization: Bearer KEY`.")
-        with self._runtime.transaction() as session:
+        with self._runtime.lookup() as session:
             return authenticate(session, key.strip())
 
 

@@ -28,6 +28,7 @@ class Runtime:
         self.profiles = load_profiles(settings.profiles)
         self.prices = PriceList(settings.prices)
         self.engine = connect(database_url(settings))
+        self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
         self.mirrors = Mirrors(settings)
         self.waker = Waker(settings)
         self.feed = LiveFeed(settings)
@@ -45,6 +46,10 @@ class Runtime:
             for run_id in events.changed_runs(session):
                 self.feed.tell(run_id, CHANGED)
             self.tally.add(metrics.counts_of(session))
+
+    def lookup(self) -> Session:
+        """For a lone read, which needs no BEGIN and COMMIT."""
+        return Session(self._autocommit)
 
     def persist(self, work: Callable[[Session], Value]) -> Value:
         """Commit `work`, however long Postgres is away. It may run again after a commit whose reply was lost."""

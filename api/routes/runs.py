@@ -3,6 +3,7 @@
 from uuid import UUID
 
 from fastapi import APIRouter, Response
+from starlette.concurrency import run_in_threadpool
 
 from api.dependencies import Caller, IdempotencyKey, Paging, Service
 from models.fields import Name, Page
@@ -14,12 +15,20 @@ router = APIRouter(prefix="/v1", tags=["runs"])
 
 
 @router.post("/runs", status_code=202)
-def submit_run(new: NewRun, response: Response, runtime: Service, actor: Caller, key: IdempotencyKey = None) -> RunView:
+async def submit_run(
+    new: NewRun, response: Response, runtime: Service, actor: Caller, key: IdempotencyKey = None
+) -> RunView:
     """Queue a run. The same Idempotency-Key and body give the same run again."""
-    with runtime.transaction() as session:
-        run_id = submit.submit_run(session, runtime, actor, new, key)
-        response.headers["Location"] = f"{(runtime.settings.public_url or '').rstrip('/')}/v1/runs/{run_id}"
-        return views.show_run(session, runtime.settings, actor, run_id)
+
+    def accept() -> RunView:
+        with runtime.transaction() as session:
+            run_id = submit.submit_run(session, runtime, actor, new, key)
+            return views.show_run(session, runtime.settings, actor, run_id)
+
+    # For a plain function, FastAPI would spend a second thread on checking the answer.
+    run = await run_in_threadpool(accept)
+    response.headers["Location"] = f"{(runtime.settings.public_url or '').rstrip('/')}/v1/runs/{run.id}"
+    return run
 
 
 @router.get("/runs")

@@ -74,7 +74,7 @@ def turns():
 
 
 def in_flight(bench):
-    """Every run is held in the middle of its last and largest turn."""
+    """Every run is held just before the end of its last and largest turn."""
     runs, server, others = sized(500), bench.new_server(hold_last=True), bench.connections()
     with bench.working(server, runs) as (worker,):
         await_count(lambda: server.held, runs)

@@ -19,10 +19,11 @@ _TICKET = re.compile(rf"{TICKET}(\d+)".encode())
 
 
 def _canned(turn):
-    """An HTTP chunk for each event, as a server that streams must send them."""
+    """The response up to its last delta, and its end. Each event is an HTTP chunk, as when a server streams."""
     events = events_of(response(turn), SETUP.profile.executor)
     chunks = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
-    return _HEAD + b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""])
+    framed = [b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""]]
+    return _HEAD + b"".join(framed[:-4]), b"".join(framed[-4:])
 
 
 class CannedServer:
@@ -57,16 +58,16 @@ class CannedServer:
             self.gaps.append(time.monotonic() - ended_at)
         self.requests[ticket, turn] += 1
         self.largest = max(self.largest, len(body))
+        transport.write(self._responses[turn][0])
         if self._hold_last and turn == TURNS:
             self.held += 1
-            transport.write(self._responses[turn][: len(self._responses[turn]) // 2])
         else:
             self._loop.call_later(self._seconds * self._random.uniform(0.5, 1.5), self._answer, ticket, turn, transport)
 
     def _answer(self, ticket, turn, transport):
         if not transport.is_closing():
             self._ended_at[ticket] = time.monotonic()
-            transport.write(self._responses[turn])
+            transport.write(self._responses[turn][1])
             self.answered += 1
 
 

@@ -13,18 +13,18 @@ from models.tables import ApiKey
 from planyard.access.actors import Actor
 from planyard.access.teams import ensure_team, find_team
 from planyard.db import newest_first
+from planyard.db.direct import Query, given
 from planyard.errors import Conflict, NotFound, Unauthenticated
 
 _OWNER = NewKey(team="default", role="admin", name="owner")
 _live = select(ApiKey).where(ApiKey.removed_at.is_(None))
+_HOLDER = Query(
+    _live.with_only_columns(ApiKey.id, ApiKey.name, ApiKey.team_id, ApiKey.role).where(ApiKey.sha256 == given("digest"))
+)
 
 
 def authenticate(session: Session, key: str) -> Actor:
-    found = session.execute(
-        select(ApiKey.id, ApiKey.name, ApiKey.team_id, ApiKey.role).where(
-            ApiKey.sha256 == _hash(key), ApiKey.removed_at.is_(None)
-        )
-    ).first()
+    found = _HOLDER.first(session, digest=_hash(key))
     if found is None:
         raise Unauthenticated("This API key is unknown or was removed. Make one with `planyard keys create`.")
     return Actor(*found)

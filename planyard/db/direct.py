@@ -8,7 +8,7 @@ Errors are psycopg's, not SQLAlchemy's wrappers.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 from itertools import islice
 from typing import Any, Generic, TypeVar, TypeVarTuple, cast
@@ -81,44 +81,63 @@ def then_write(work: Callable[[Session], Value]) -> Callable[[Session], Value]:
 def write_changes(session: Session) -> None:
     """Flush in one statement, as a transaction's last step. Its objects are detached, without their server defaults."""
     assert not session.deleted, "deletions need the session's own flush"
-    values: list[object] = []
-
-    def slot(table: Table, name: str, value: object) -> str:
-        if isinstance(value, ClauseElement):
-            return _sql_of(value)
-        values.append(json.dumps(value) if value is not None and name in _json_columns(table) else value)
-        return f"${len(values)}"
-
-    writes = []
+    values, writes = _Values(), []
     # In order, so that the same changes are the same statement, which Postgres then plans only once.
     for state in sorted(map(instance_state, session.dirty), key=lambda state: state.class_.__name__):
         table, row = _table_of(state), state.dict
         changed = [
-            f'"{name}" = {slot(table, name, row[name])}'
+            f'"{name}" = {values.slot(table, name, row[name])}'
             for name, before in state.committed_state.items()
             if isinstance(row[name], ClauseElement) or row[name] != before
         ]
         if changed:
             key = zip(state.mapper.primary_key, state.identity or (), strict=True)
-            match = " AND ".join(f'"{column.name}" = {slot(table, column.name, value)}' for column, value in key)
+            match = " AND ".join(f'"{column.name}" = {values.slot(table, column.name, value)}' for column, value in key)
             writes.append(f"UPDATE {table.name} SET {', '.join(changed)} WHERE {match}")
 
-    added: defaultdict[tuple[Table, str], list[str]] = defaultdict(list)
+    added: defaultdict[str, list[str]] = defaultdict(list)
     for state in map(instance_state, session.new):
-        table = _table_of(state)
-        row = {name: value for name, value in state.dict.items() if value is not None and name[0] != "_"}
-        for name, default in _defaults(table):
-            if name not in row:
-                row[name] = default.arg(None) if default.is_callable else default.arg
-        added[table, '", "'.join(row)].append(", ".join([slot(table, name, value) for name, value in row.items()]))
-    for (table, names), rows in added.items():
-        writes.append(f'INSERT INTO {table.name} ("{names}") VALUES ({"), (".join(rows)})')
+        insert, row_sql = values.insertion(_table_of(state), state.dict)
+        added[insert].append(row_sql)
+    writes += [f"{insert} {', '.join(rows)}" for insert, rows in added.items()]
 
     session.expunge_all()
     if writes:
         # Foreign keys are checked when the whole statement ends, so the order of its parts does not matter.
         parts = ", ".join(f"write_{number} AS ({write})" for number, write in enumerate(writes))
         _execute(session, f"WITH {parts} SELECT", values)
+
+
+def insert_row(session: Session, kind: type[Value], row: Mapping[str, object]) -> Value:
+    """Insert now, and return the row as the session's object, with its server defaults."""
+    values, mapper = _Values(), class_mapper(kind)
+    insert, row_sql = values.insertion(cast(Table, mapper.local_table), row)
+    names = _loaded(mapper)
+    (stored,) = _execute(session, f"{insert} {row_sql} RETURNING {_quoted(names)}", values).fetchall()
+    return cast(Value, _adopt(session, mapper, {**row, **dict(zip(names, stored, strict=True))}))
+
+
+class _Values(list[object]):
+    """A statement's parameters, gathered while its text is written."""
+
+    def slot(self, table: Table, name: str, value: object) -> str:
+        if isinstance(value, ClauseElement):
+            return _sql_of(value)
+        self.append(json.dumps(value) if value is not None and name in _json_columns(table) else value)
+        return f"${len(self)}"
+
+    def insertion(self, table: Table, fields: Mapping[str, object]) -> tuple[str, str]:
+        """The start of an INSERT, and one row for it."""
+        row = {name: value for name, value in fields.items() if value is not None and name[0] != "_"}
+        for name, default in _defaults(table):
+            if name not in row:
+                row[name] = default.arg(None) if default.is_callable else default.arg
+        slots = ", ".join([self.slot(table, name, value) for name, value in row.items()])
+        return f"INSERT INTO {table.name} ({_quoted(row)}) VALUES", f"({slots})"
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return '"' + '", "'.join(names) + '"'
 
 
 def _execute(session: Session, sql: str, values: Sequence[object]) -> psycopg.Cursor[Any]:

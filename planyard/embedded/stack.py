@@ -120,4 +120,5 @@ class Stack(ExitStack):
                 environment[variable_name(field)] = (
                     value.get_secret_value() if isinstance(value, SecretStr) else str(value)
                 )
-        return {**environment, "PLANYARD_HOME": str(self._home.path)}
+        # Python's threads take turns, so glibc's usual arena for each only holds on to freed memory.
+        return {"MALLOC_ARENA_MAX": "2", **environment, "PLANYARD_HOME": str(self._home.path)}

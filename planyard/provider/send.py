@@ -58,9 +58,9 @@ class Provider:
             self._settings = self._settings.model_copy(update=keys)
 
     def send(
-        self, request: Json, betas: list[str], listener: Listener | None = None, switch: Switch | None = None
+        self, request: Json | bytes, betas: list[str], listener: Listener | None = None, switch: Switch | None = None
     ) -> Result:
-        """Never raises: whatever goes wrong is a `Failure`."""
+        """Never raises: whatever goes wrong is a `Failure`. `request` may be `encoded` already."""
         assembly, switch = Assembly(), switch or Switch()
         request_id, failure = None, None
         try:
@@ -117,11 +117,16 @@ class Provider:
                 self._idle.append((settings, line))
 
 
-def _post(client: anthropic.Anthropic, request: Json, betas: list[str]) -> httpx2.Response:
-    """What `beta.messages.create` sends, but encoded in a fifth of the time."""
+def encoded(request: Json) -> bytes:
+    """Several times as fast as the SDK's encoder."""
+    return to_json({**request, "stream": True})
+
+
+def _post(client: anthropic.Anthropic, request: Json | bytes, betas: list[str]) -> httpx2.Response:
+    """What `beta.messages.create` sends."""
     return client.post(
         "/v1/messages?beta=true",
-        content=to_json({**request, "stream": True}),
+        content=request if isinstance(request, bytes) else encoded(request),
         options={"headers": {"anthropic-beta": ",".join(betas)} if betas else {}},
         cast_to=httpx2.Response,
         stream=True,

@@ -9,7 +9,7 @@ from functools import lru_cache
 from uuid import UUID, uuid4
 
 from pydantic import BaseModel
-from sqlalchemy import func, select, text
+from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -26,14 +26,23 @@ from planyard.agent.setup import freeze
 from planyard.agent.transcript import Transcript
 from planyard.billing.bounds import Quote
 from planyard.billing.budgets import round_up
-from planyard.db import copy_rows
+from planyard.db import NOW, copy_rows
+from planyard.db.direct import Query, given, insert_row
 from planyard.errors import Conflict, Invalid
 from planyard.queue import wake_after_commit
 from planyard.repos.overview import LIKELY_BYTES, OVERVIEW_BYTES
-from planyard.repos.registry import find_repo
+from planyard.repos.registry import find_repo, visible_repos
 from planyard.runtime import Runtime
 
 _HISTORY_RUNS = 50
+_TEAM = Query(select(Team.cost_centre, Team.monthly_budget_usd).where(Team.id == given("id")))
+_RECENT_COSTS = (
+    select(Run.cost_usd)
+    .where(Run.setup_sha256 == given("setup"), Run.status == "succeeded")
+    .order_by(Run.finished_at.desc())
+    .limit(_HISTORY_RUNS)
+)
+_HISTORY = Query(select(func.array(_RECENT_COSTS.scalar_subquery())).where(FrozenSetup.sha256 == given("setup")))
 
 
 def submit_run(session: Session, runtime: Runtime, actor: Actor, new: NewRun, idempotency_key: str | None) -> UUID:
@@ -78,21 +87,24 @@ class Intake:
         self._session, self._runtime, self._actor = session, runtime, actor
         self._lane = batch.lane if batch else "live"
         self._priority = SINGLE if batch is None else ECONOMY if batch.lane == "economy" else LIVE_BATCH
-        self._team = session.get_one(Team, actor.team_id)
+        ((self._cost_centre, monthly_budget),) = _TEAM.all(session, id=actor.team_id)
         runtime.prices.refresh(session)
         self._shared_caps = {
             "The batch's budget": batch.budget_usd if batch else None,
-            "The team's monthly budget": self._team.monthly_budget_usd,
+            "The team's monthly budget": monthly_budget,
         }
         self._repos: dict[str, Repo] = {}
         self._setups: dict[tuple[object, ...], Frozen] = {}
-        self._history: dict[str, list[Decimal]] = {}
+        # None for a setup that has yet to be stored.
+        self._history: dict[str, list[Decimal] | None] = {}
         self._estimates: dict[tuple[str, int], tuple[Decimal, Decimal]] = {}
 
     def row(self, new: NewRun) -> Json:
         settings = self._runtime.settings
         if new.repo not in self._repos:
-            self._repos[new.repo] = find_repo(self._session, self._actor, new.repo)
+            found = _repo_named(self._actor).scalar(self._session, name=new.repo)
+            # The registry words the refusal.
+            self._repos[new.repo] = found or find_repo(self._session, self._actor, new.repo)
         repo, name = self._repos[new.repo], new.profile or settings.default_profile
         frozen = self._frozen(name, new.model, new.effort)
         minimum, expected = self._estimate(frozen, new.request)
@@ -108,7 +120,7 @@ class Intake:
             "team_id": self._actor.team_id,
             "key_id": self._actor.key_id,
             "requested_by": self._actor.name,
-            "cost_centre": self._team.cost_centre or "",
+            "cost_centre": self._cost_centre or "",
             "repo_id": repo.id,
             "ref": new.ref or repo.default_ref,
             "priority": self._priority,
@@ -126,14 +138,19 @@ class Intake:
 
     def store(self, rows: list[Json]) -> None:
         for frozen in self._setups.values():
-            stored = insert(FrozenSetup).values(sha256=frozen.sha256, document=frozen.setup.model_dump(mode="json"))
-            self._session.execute(stored.on_conflict_do_nothing())
+            if self._history.get(frozen.sha256) is None:
+                stored = insert(FrozenSetup).values(sha256=frozen.sha256, document=frozen.setup.model_dump(mode="json"))
+                self._session.execute(stored.on_conflict_do_nothing())
+        wake_after_commit(self._session, len(rows))
+        if len(rows) == 1:
+            # The session forgets a row that nobody holds, and would read this one again to show it.
+            self._session.info["submitted"] = insert_row(self._session, Run, {**rows[0], "due_at": NOW})
+            return
         # Rising by a microsecond a row, so that a batch starts and lists in the order given.
         now = self._session.scalars(select(func.now())).one()
         for position, row in enumerate(rows):
             row["created_at"] = row["due_at"] = now + timedelta(microseconds=position - len(rows))
         copy_rows(self._session, Run.__table__, rows)
-        wake_after_commit(self._session, len(rows))
 
     def costs(self, profile: str | None, model: str | None, effort: Effort | None) -> tuple[list[Decimal], Decimal]:
         """What the latest such plans cost, cheapest first, and what the next is expected to."""
@@ -152,13 +169,8 @@ class Intake:
 
     def _past_costs(self, sha256: str) -> list[Decimal]:
         if sha256 not in self._history:
-            recent = (
-                select(Run.cost_usd)
-                .where(Run.setup_sha256 == sha256, text("status = 'succeeded'"))
-                .order_by(Run.finished_at.desc())
-            )
-            self._history[sha256] = sorted(self._session.scalars(recent.limit(_HISTORY_RUNS)))
-        return self._history[sha256]
+            self._history[sha256] = _HISTORY.scalar(self._session, setup=sha256)
+        return sorted(self._history[sha256] or ())
 
     def _estimate(self, frozen: Frozen, request: str) -> tuple[Decimal, Decimal]:
         """The least budget for one turn of reading and one for the plan, and the likely cost."""
@@ -176,6 +188,11 @@ class Intake:
 
 def title_of(request: str) -> str:
     return request[:2000].strip().partition("\n")[0].strip()[:120]
+
+
+@lru_cache(maxsize=1024)
+def _repo_named(actor: Actor) -> Query[Repo]:
+    return Query(visible_repos(actor).where(Repo.name == given("name")))
 
 
 @lru_cache(maxsize=256)
