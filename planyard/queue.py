@@ -49,6 +49,8 @@ def celery_app(settings: Settings) -> Celery:
             "socket_connect_timeout": 2,
             "socket_timeout": 5,
             "socket_keepalive": True,
+            # How long one blocking read lasts, and so how long a worker takes to notice that it should stop.
+            "polling_interval": 0.2,
         },
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,

@@ -2,30 +2,49 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, and_, func, select, text
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy import ColumnElement, Subquery, and_, func, literal_column, select, text
+from sqlalchemy.orm import Session
 
 from models.fields import decimal_string
-from models.tables import Batch, Purse, Run, SharedPurse, TeamMonth
+from models.tables import ECONOMY, SINGLE, Batch, Purse, Run, SharedPurse, TeamMonth
 from planyard.billing.budgets import UNLIMITED, free, left, round_up
 from planyard.db import seconds_from_now
 from planyard.db.direct import Query, given
 from planyard.runs.lifecycle import schedule, stop, stop_many, unlocked
 
-# Spelt out, since Postgres cannot match a partial index against bound parameters.
-STARTED = and_(text("runs.status IN ('queued', 'running', 'waiting')"), Run.started_at.is_not(None))
 
-_OWNER: dict[type[SharedPurse], InstrumentedAttribute[Any]] = {Batch: Run.batch_id, TeamMonth: Run.team_id}
+def _opaque(number: int) -> ColumnElement[int]:
+    """A number that the planner cannot see, so that it assumes a narrow range or a short result."""
+    return select(literal_column(str(number))).scalar_subquery()
+
+
+STARTED = and_(
+    # Spelt out, since Postgres cannot match a partial index against bound parameters.
+    text("runs.status IN ('queued', 'running', 'waiting')"),
+    Run.started_at.is_not(None),
+    # Always true. Many runs are active and many have started, and the planner would not guess that few are both.
+    Run.priority.between(_opaque(SINGLE), _opaque(ECONOMY)),
+)
+
+
+def started_runs(*conditions: ColumnElement[bool]) -> Subquery:
+    """Read in the order of their own index. Only such a scan clears the dead entries that each turn leaves."""
+    runs = select(Run.id, Run.team_id, Run.batch_id, Run.priority, Run.expected_usd, Run.cost_usd)
+    return runs.where(STARTED, *conditions).order_by(Run.priority, Run.due_at).limit(_opaque(10**9)).subquery()
+
+
+_OWNER: dict[type[SharedPurse], str] = {Batch: "batch_id", TeamMonth: "team_id"}
+_under_way = started_runs().c
 # A run that has outspent its estimate is not finished, so it still counts for something.
-_REMAINDER = func.greatest(Run.expected_usd - Run.cost_usd, Run.expected_usd / 3)
+_remainder = func.greatest(_under_way.expected_usd - _under_way.cost_usd, _under_way.expected_usd / 3)
 _PROMISED = {
-    kind: Query(select(func.sum(_REMAINDER)).where(STARTED, owner == given("owner"))) for kind, owner in _OWNER.items()
+    kind: Query(select(func.sum(_remainder)).where(_under_way[owner] == given("owner")))
+    for kind, owner in _OWNER.items()
 }
 _OTHERS = {
-    kind: Query(select(func.count()).where(STARTED, owner == given("owner"), Run.id != given("run_id")))
+    kind: Query(select(func.count()).where(_under_way[owner] == given("owner"), _under_way.id != given("run_id")))
     for kind, owner in _OWNER.items()
 }
 
@@ -92,7 +111,7 @@ def _describe(purse: Purse) -> tuple[str, str, str]:
 
 
 def _spends_from(purse: SharedPurse) -> ColumnElement[bool]:
-    return _OWNER[type(purse)] == _owner(purse)
+    return Run.__table__.c[_OWNER[type(purse)]] == _owner(purse)
 
 
 def _owner(purse: SharedPurse) -> UUID:

@@ -16,7 +16,7 @@ from planyard.db import CLOCK, NOW
 from planyard.db.direct import Query, given
 from planyard.queue import wake_after_commit
 from planyard.runs import holds
-from planyard.runs.admission import STARTED, admit
+from planyard.runs.admission import STARTED, admit, started_runs
 from planyard.runs.lifecycle import load_entries, schedule
 from planyard.runs.pinning import adopt_batch_pin
 from planyard.runs.setups import load_setup
@@ -104,12 +104,14 @@ def _open_queues(session: Session, appetite: Appetite) -> list[Json]:
 
 
 def _queues() -> Query[UUID, int]:
-    priority = func.generate_series(SINGLE, ECONOMY).column_valued("priority")
+    priority = func.generate_series(SINGLE, ECONOMY).column_valued("queue_priority")
     # When started runs pile up, as in an outage, more of them would only let each other's caches expire.
     fleet_slots = select(func.greatest(func.sum(Worker.slots), given("slots"))).scalar_subquery()
-    live = select(Run.priority).where(STARTED, Run.priority < ECONOMY).group_by(Run.priority)
-    crowded = live.having(func.count() >= 2 * fleet_slots)
-    waiting = select(func.min(Run.due_at)).where(Run.team_id == Team.id, Run.started_at.is_(None))
+    live = started_runs(Run.priority < ECONOMY).c
+    crowded = select(live.priority).group_by(live.priority).having(func.count() >= 2 * fleet_slots)
+    waiting = select(Run.due_at).where(
+        Run.team_id == Team.id, Run.priority == priority, Run.started_at.is_(None), Run.due_at.is_not(None)
+    )
     this_month = and_(TeamMonth.team_id == Team.id, TeamMonth.month == given("month"))
     return Query(
         select(Team.id, priority)
@@ -117,7 +119,7 @@ def _queues() -> Query[UUID, int]:
         .outerjoin(TeamMonth, this_month)
         .where(
             priority <= given("last_priority"),
-            waiting.where(Run.priority == priority).correlate_except(Run).scalar_subquery() <= NOW,
+            waiting.order_by(Run.due_at).limit(1).correlate_except(Run).scalar_subquery() <= NOW,
             priority.not_in(crowded),
             Team.id.not_in(select(TeamMonth.team_id).where(TeamMonth.admit_after > NOW).correlate(None)),
         )
