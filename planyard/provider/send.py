@@ -16,7 +16,6 @@ from planyard.errors import Invalid
 from planyard.provider.assembly import JOINABLE, Assembly
 from planyard.provider.client import Line
 from planyard.provider.failures import Failure, classify
-from planyard.provider.sse import read_events
 from planyard.provider.switch import Switch
 from planyard.settings import Settings, load_settings
 from planyard.simulator import API_KEY, Simulator
@@ -134,10 +133,12 @@ def _post(client: anthropic.Anthropic, request: Json | bytes, betas: list[str]) 
 
 
 def _read(response: httpx2.Response, assembly: Assembly, listener: Listener) -> None:
-    for name, data in read_events(response.iter_bytes()):
+    for sse in anthropic.Stream.raw_events(response):
+        if sse.event == "error":
+            raise anthropic.APIStatusError("Stream error", response=response, body=sse.json())
+        if not (data := sse.data):
+            continue
         event = json.loads(data)
-        if name == b"error":
-            raise anthropic.APIStatusError("Stream error", response=response, body=event)
         assembly.add(event)
         kind = event["type"]
         if kind == "content_block_delta":

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from models.fields import storable
 from models.tables import BatchPin, Run, Worker
 from planyard import events
+from planyard.db.direct import Query, given
 from planyard.repos.git import RepoError
 from planyard.repos.mirror import Pin
 from planyard.runs.leases import is_alive
@@ -17,15 +18,17 @@ from planyard.runs.lifecycle import schedule, stop, stop_many, unlocked
 from planyard.settings import Settings
 
 _FETCH_TRIES = 4
+_BATCH_PIN = Query(
+    select(BatchPin.pin, BatchPin.home).filter_by(
+        batch_id=given("batch_id"), repo_id=given("repo_id"), ref=given("ref")
+    )
+)
 
 
 def adopt_batch_pin(session: Session, run: Run) -> None:
-    if (
-        run.batch_id
-        and not run.commit
-        and (shared := session.get(BatchPin, (run.batch_id, run.repo_id, run.ref or "")))
-    ):
-        _set_pin(session, run, Pin(**shared.pin), shared.home)
+    if run.batch_id and not run.commit:
+        for pin, home in _BATCH_PIN.all(session, batch_id=run.batch_id, repo_id=run.repo_id, ref=run.ref or ""):
+            _set_pin(session, run, Pin(**pin), home)
 
 
 def record_pin(session: Session, run: Run, pin: Pin, home: str) -> bool:
