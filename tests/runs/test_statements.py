@@ -3,7 +3,6 @@
 from decimal import Decimal
 from uuid import UUID, uuid4
 
-import psycopg
 import pytest
 from sqlalchemy import text
 from sqlalchemy.orm import Session
@@ -64,8 +63,7 @@ def test_claiming_reads_a_few_rows_however_many_are_queued_or_stored(service):
         assert session.scalar(text(ROWS_READ)) - before < 1000
 
 
-def test_a_connection_that_was_cut_a_moment_ago_is_replaced(service):
-    with psycopg.connect(service.settings.database_url, autocommit=True) as outside:
-        ((backend,),) = service.sql("SELECT pg_backend_pid()")
-        outside.execute("SELECT pg_terminate_backend(%s, 5000)", [backend])
+def test_a_connection_that_was_cut_a_moment_ago_is_replaced(service, servers):
+    ((backend,),) = service.sql("SELECT pg_backend_pid()")
+    servers.sql(f"SELECT pg_terminate_backend({backend}, 5000)")
     assert service.sql("SELECT pg_backend_pid()") != [(backend,)]
