@@ -50,6 +50,10 @@ groups:
         expr: planyard_unpriced_iterations_total > 0 unless planyard_unpriced_iterations_total == planyard_unpriced_iterations_total offset 1h
         annotations:
           summary: A response came from a model with no price. Add it to planyard.toml.
+      - alert: PlanyardDeliveriesFailed
+        expr: planyard_failed_deliveries > 0
+        annotations:
+          summary: A ticket comment or a callback was given up. `planyard deliveries list --status failed` says why.
       - alert: PlanyardSpendRate
         expr: sum(increase(planyard_spend_usd_total[1h])) > 100
         annotations:

@@ -18,6 +18,7 @@ from planyard.access.actors import Actor
 from planyard.access.teams import is_visible
 from planyard.billing.budgets import month_of
 from planyard.db import OUTAGES
+from planyard.outbox.deliveries import count_failed
 from planyard.queue import connect_redis
 from planyard.runs import holds
 from planyard.runs.admission import STARTED
@@ -122,6 +123,7 @@ def prometheus_text(session: Session, runtime: Runtime, actor: Actor) -> bytes:
         "workers": ("Workers with a fresh heartbeat", queue.workers),
         "slots": ("Turns that those workers can take at once", queue.slots),
         "unknown_usd": ("The most that this month's unknown attempts can have cost", unknown or 0),
+        "failed_deliveries": ("Comments and callbacks that were given up", count_failed(session)),
         "held_usd": ("Money set aside for attempts in flight", held or 0),
     }
     families: list[Metric] = [

@@ -40,6 +40,7 @@ class Servers:
         self._template = db.database_url(settings)
         schema.migrate(settings)
         self._engine = db.connect(self._template.set(database="postgres"))
+        self._databases = []
         # Each test copies a database, and none of them pulls the plug.
         self.sql("ALTER SYSTEM SET fsync = off")
         self.sql("SELECT pg_reload_conf()")
@@ -51,7 +52,13 @@ class Servers:
     def new_database(self, migrated=True):
         name = f"test_{uuid4().hex[:12]}"
         self.sql(f"CREATE DATABASE {name} TEMPLATE {self._template.database if migrated else 'template0'}")
+        self._databases.append(name)
         return self._template.set(database=name).render_as_string()
+
+    def drop_databases(self):
+        """Before their pages reach the disk: hundreds of them would take half a minute to remove at the end."""
+        while self._databases:
+            self.sql(f"DROP DATABASE {self._databases.pop()} WITH (FORCE)")
 
 
 @pytest.fixture(scope="session")
@@ -79,6 +86,7 @@ def project(tmp_path_factory):
 def start_service(servers, simulator, project, tmp_path):
     """Starts an API and a turn driver, on a database of their own, with the repository `shop`."""
     with ExitStack() as stack:
+        stack.callback(servers.drop_databases)
 
         def start(**settings):
             service = Service(stack, servers, simulator, tmp_path / f"home-{uuid4().hex[:6]}", **settings)

@@ -42,6 +42,10 @@ def settle(session: Session, delivery: Delivery, values: Json) -> None:
     session.execute(unchanged.values(values))
 
 
+def count_failed(session: Session) -> int:
+    return session.scalars(select(func.count()).where(Delivery.status == "failed")).one()
+
+
 def list_deliveries(
     session: Session, actor: Actor, status: DeliveryStatus | None, cursor: str | None, limit: int
 ) -> Page[DeliveryView]:

@@ -69,6 +69,7 @@ def test_a_refused_comment_is_listed_and_can_be_replayed(connect, service):
     wire.send(wire.tracker.label(issue := wire.tracker.add()))
     [failed] = wire.deliveries(status="failed")
     assert (failed["subject"], failed["run_id"], "403" in failed["reason"]) == ("acme/shop#1", wire.runs[0]["id"], True)
+    assert "planyard_failed_deliveries 1.0" in service.api.get("/metrics").text
     for _ in range(2):
         service.call("POST", f"/v1/deliveries/{failed['id']}/replay")
         deliver(wire.courier)
