@@ -69,7 +69,7 @@ class Fleet(ExitStack):
         self.redis = self._run("redis", redis.program(), redis.is_ready)
         variables = {"home": home.path, "database_url": postgres.url, "redis_url": redis.url, "port": port, **settings}
         self.env = {
-            **{name: value for name, value in os.environ.items() if not name.startswith(("PLANYARD_", "ANTHROPIC_"))},
+            **clean_environment(),
             **{f"PLANYARD_{name.upper()}": str(value) for name, value in variables.items()},
             "ANTHROPIC_BASE_URL": self.simulator.url,
             "ANTHROPIC_API_KEY": API_KEY,
@@ -123,6 +123,10 @@ class Fleet(ExitStack):
         """Have Postgres reject any commit that passes a cap, which would show as a failed run."""
         for table in ("runs", "batches", "team_months"):
             self.sql(f"ALTER TABLE {table} ADD CHECK (cost_usd + unknown_usd + held_usd <= budget_usd)")
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith(("PLANYARD_", "ANTHROPIC_"))}
 
 
 def report(figures):

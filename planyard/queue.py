@@ -49,6 +49,8 @@ def celery_app(settings: Settings) -> Celery:
             "socket_connect_timeout": 2,
             "socket_timeout": 5,
             "socket_keepalive": True,
+            # A lost wake-up is replaced, so Redis need not keep a copy of each until it is acknowledged.
+            "ack_emulation": False,
             # How long one blocking read lasts, and so how long a worker takes to notice that it should stop.
             "polling_interval": 0.2,
         },
@@ -78,6 +80,8 @@ class Waker:
         self._queue = f"{namespace(settings)}:turns"
         self._most = settings.slots
         self._wanted = self._level = 0
+        # How many more may be sent before the queue's length is looked at again.
+        self._room = 0
         self._closed = False
         self._changed = threading.Condition()
         threading.Thread(target=self._publish_forever, name="waker", daemon=True).start()
@@ -117,6 +121,9 @@ class Waker:
         self.celery.close()
 
     def _publish(self, wanted: int, level: int) -> None:
-        waiting = self._redis.llen(self._queue)
-        for _ in range(min(max(wanted, level - waiting), self._most - waiting)):
-            self.celery.send_task(TURN_TASK, ignore_result=True)
+        if level or wanted > self._room:
+            waiting = self._redis.llen(self._queue)
+            wanted, self._room = max(wanted, level - waiting), self._most - waiting
+        for _ in range(min(wanted, self._room)):
+            self.celery.send_task(TURN_TASK, ignore_result=True, argsrepr="()", kwargsrepr="{}")
+            self._room -= 1

@@ -16,12 +16,12 @@ from statistics import median, quantiles
 
 import psycopg
 
-from benchmarks.fleet import PLANYARD, peak_memory, report
+from benchmarks.fleet import PLANYARD, clean_environment, peak_memory, report
 from benchmarks.peers.bench import Bench, await_count, cpu_seconds
 from benchmarks.peers.conversation import TURNS
 from benchmarks.peers.load import with_open_streams
 from planyard.home import Home
-from tests.harness import PROJECT, make_repo, remove_home
+from tests.harness import PROJECT, free_port, make_repo, remove_home
 
 SLOTS = 32
 
@@ -109,7 +109,7 @@ def flat_out(bench):
 
 def posts(bench):
     bench.post(bench.numbers(100))
-    rates = [sized(1000) / bench.post(bench.numbers(sized(1000))) for _ in range(options.rounds)]
+    rates = [sized(600) / bench.post(bench.numbers(sized(600))) for _ in range(options.rounds)]
     return {"POST /v1/runs a second": median(rates)}
 
 
@@ -133,7 +133,7 @@ def submit():
     with Bench() as bench:
         port, api, _ = bench.celery_api(bench.new_server())
         contenders = {"Planyard": (bench.port, bench.api), "textbook FastAPI": (port, api)}
-        rates, costs, count = defaultdict(list), defaultdict(list), sized(1500)
+        rates, costs, count = defaultdict(list), defaultdict(list), sized(1000)
         for port, _ in contenders.values():
             bench.post(bench.numbers(100), port)
         for _ in range(options.rounds):
@@ -182,19 +182,27 @@ def start():
     """Warm means that the home exists and nothing of it is running."""
     with tempfile.TemporaryDirectory() as folder:
         home, repo = Home(Path(folder, "home")), make_repo(Path(folder, "shop"), PROJECT)
-        env = {name: value for name, value in os.environ.items() if not name.startswith(("PLANYARD_", "ANTHROPIC_"))}
+        env = {**clean_environment(), "PLANYARD_HOME": str(home.path)}
 
         def seconds(*arguments):
             began = time.monotonic()
-            subprocess.run(
-                [PLANYARD, *arguments], env={**env, "PLANYARD_HOME": str(home.path)}, check=True, capture_output=True
-            )
+            subprocess.run([PLANYARD, *arguments], env=env, check=True, capture_output=True)
             return time.monotonic() - began
+
+        def seconds_until_up():
+            began, argv = time.monotonic(), [PLANYARD, "up", "--simulate", "--port", str(free_port())]
+            with subprocess.Popen(argv, env=env, stderr=subprocess.PIPE, text=True) as up:
+                assert any("is up at" in line for line in up.stderr)
+                taken = time.monotonic() - began
+                up.terminate()
+                up.stderr.read()
+            return taken
 
         plan = ("plan", str(repo), "Add rate limiting to the API", "--simulate")
         try:
             yield "planyard --help, s", spread([seconds("--help") for _ in range(3 * options.rounds)], 2)
             yield "planyard plan --simulate in a new home, s", f"{seconds(*plan):.2f}"
+            yield "warm start, until planyard up is ready, s", spread([seconds_until_up() for _ in range(options.rounds)], 2)
             for name, arguments in {"runs list": ("runs", "list", "--simulate"), "plan": plan}.items():
                 yield f"warm start, {name} and stop, s", spread([seconds(*arguments) for _ in range(options.rounds)], 2)
         finally:

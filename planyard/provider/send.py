@@ -35,6 +35,13 @@ class Result:
     request_id: str | None = None
 
 
+class Body(list[bytes]):
+    """An encoded request. Sending empties it, since the HTTP client would keep plain bytes until the response ended."""
+
+    def __init__(self, request: Json) -> None:
+        super().__init__([to_json({**request, "stream": True})])
+
+
 class Provider:
     def __init__(self, settings: Settings) -> None:
         self._simulator = None
@@ -57,16 +64,18 @@ class Provider:
             self._settings = self._settings.model_copy(update=keys)
 
     def send(
-        self, request: Json | bytes, betas: list[str], listener: Listener | None = None, switch: Switch | None = None
+        self, request: Json | Body, betas: list[str], listener: Listener | None = None, switch: Switch | None = None
     ) -> Result:
-        """Never raises: whatever goes wrong is a `Failure`. `request` may be `encoded` already."""
+        """Never raises: whatever goes wrong is a `Failure`."""
         assembly, switch = Assembly(), switch or Switch()
         request_id, failure = None, None
         try:
             with self.line() as line, switch.wired_to(line.cut):
                 if switch.is_off:
                     return Result(None, Failure("retry", "cancelled", "Cancelled before it was sent."))
-                with closing(_post(line.client, request, betas)) as response:
+                body = request if isinstance(request, Body) else Body(request)
+                with closing(_post(line.client, body, betas)) as response:
+                    body.clear()
                     request_id = response.headers.get("request-id")
                     _read(response, assembly, listener or (lambda kind, text: None))
         except Exception as error:
@@ -116,17 +125,14 @@ class Provider:
                 self._idle.append((settings, line))
 
 
-def encoded(request: Json) -> bytes:
-    """Several times as fast as the SDK's encoder."""
-    return to_json({**request, "stream": True})
-
-
-def _post(client: anthropic.Anthropic, request: Json | bytes, betas: list[str]) -> httpx2.Response:
+def _post(client: anthropic.Anthropic, body: Body, betas: list[str]) -> httpx2.Response:
     """What `beta.messages.create` sends."""
     return client.post(
         "/v1/messages?beta=true",
-        content=request if isinstance(request, bytes) else encoded(request),
-        options={"headers": {"anthropic-beta": ",".join(betas)} if betas else {}},
+        content=body,
+        options={
+            "headers": {"content-length": str(len(body[0])), **({"anthropic-beta": ",".join(betas)} if betas else {})}
+        },
         cast_to=httpx2.Response,
         stream=True,
     )

@@ -12,7 +12,7 @@ from planyard import metrics
 from planyard.db import OUTAGES
 from planyard.db.direct import then_write, write_changes
 from planyard.errors import PlanyardError
-from planyard.provider.send import Provider, encoded
+from planyard.provider.send import Body, Provider
 from planyard.repos.git import is_unwanted
 from planyard.runs import holds, prefixes
 from planyard.runs.claim import SUSPECT_CRASHES, Appetite, Claim, claim_run
@@ -89,8 +89,8 @@ class TurnDriver:
         if prepared is None or prepared.lane == "economy":
             return
         sent = Sent(claim.run.id, prepared.attempt_id, claim.lease, claim.setup, claim.probing)
-        # Hundreds of turns wait at once, so each keeps its conversation only as the bytes that it sends.
-        request = encoded(prepared.request)
+        # Hundreds of turns wait at once, so none keeps its conversation.
+        body = Body(prepared.request)
         prepared.request.clear()
         claim.entries.clear()
 
@@ -105,7 +105,7 @@ class TurnDriver:
                         prefixes.mark_cached(session, prepared.leads)
 
         began = time.monotonic()
-        result = self.provider.send(request, claim.setup.betas, listen, lease.switch)
+        result = self.provider.send(body, claim.setup.betas, listen, lease.switch)
         seconds = time.monotonic() - began
 
         def commit(session: Session) -> None:
