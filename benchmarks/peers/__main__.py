@@ -4,7 +4,6 @@ Name no measure for all of them. `--size` scales the amount of work, for a quick
 """
 
 import argparse
-import os
 import subprocess
 import tempfile
 import time
@@ -202,7 +201,10 @@ def start():
         try:
             yield "planyard --help, s", spread([seconds("--help") for _ in range(3 * options.rounds)], 2)
             yield "planyard plan --simulate in a new home, s", f"{seconds(*plan):.2f}"
-            yield "warm start, until planyard up is ready, s", spread([seconds_until_up() for _ in range(options.rounds)], 2)
+            yield (
+                "warm start, until planyard up is ready, s",
+                spread([seconds_until_up() for _ in range(options.rounds)], 2),
+            )
             for name, arguments in {"runs list": ("runs", "list", "--simulate"), "plan": plan}.items():
                 yield f"warm start, {name} and stop, s", spread([seconds(*arguments) for _ in range(options.rounds)], 2)
         finally:
