@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -72,9 +72,9 @@ def turns():
         )
 
 
-def in_flight(bench):
+def in_flight(bench, runs=500):
     """Every run is held just before the end of its last and largest turn."""
-    runs, server, others = sized(500), bench.new_server(hold_last=True), bench.connections()
+    runs, server, others = sized(runs), bench.new_server(hold_last=True), bench.connections()
     with bench.working(server, runs) as (worker,):
         await_count(lambda: server.held, runs)
         return {
@@ -87,7 +87,7 @@ def gaps(bench):
     """Ten runs at a time, whose responses take half a second: about 20 turns a second."""
     server = bench.new_server(seconds=0.5)
     with bench.working(server, 10):
-        await_count(lambda: len(server.gaps), 50 + sized(400))
+        await_count(lambda: len(server.gaps), 50 + sized(300))
     milliseconds = [1000 * gap for gap in server.gaps[50:]]
     return {
         "response's end to next request: median, ms": median(milliseconds),
@@ -112,7 +112,6 @@ def posts(bench):
     return {"POST /v1/runs a second": median(rates)}
 
 
-@cache
 def on_a_small_database(measure):
     with Bench() as bench:
         bench.post(bench.numbers(sized(500) + 100))
@@ -149,16 +148,14 @@ def submit():
 
 
 def scale():
-    """The measures again, with a million runs stored and 100,000 queued."""
-    with Bench() as bench:
-        bench.fill(sized(1_000_000), sized(100_000))
-        for measure in (flat_out, gaps, in_flight, posts):
-            small, large = on_a_small_database(measure), measure(bench)
-            for name in small:
-                yield (
-                    f"at scale: {name}",
-                    f"{small[name]:.1f} -> {large[name]:.1f} ({large[name] / small[name] - 1:+.0%})",
-                )
+    """The measures on a small database and then at once on one with a million runs stored and 100,000 queued."""
+    with Bench() as small, Bench() as large:
+        small.post(small.numbers(sized(300) + 100))
+        large.fill(sized(1_000_000), sized(100_000))
+        for measure in (gaps, flat_out, partial(in_flight, runs=100), posts):
+            before, after = measure(small), measure(large)
+            for name, was in before.items():
+                yield f"at scale: {name}", f"{was:.1f} -> {after[name]:.1f} ({after[name] / was - 1:+.0%})"
 
 
 def streams():
