@@ -56,9 +56,9 @@ class Servers:
         return self._template.set(database=name).render_as_string()
 
     def drop_databases(self):
-        """Before their pages reach the disk: hundreds of them would take half a minute to remove at the end."""
-        while self._databases:
-            self.sql(f"DROP DATABASE {self._databases.pop()} WITH (FORCE)")
+        """Hundreds would take half a minute to remove at the end. The latest stay, for turns that are still ending."""
+        while len(self._databases) > 10:
+            self.sql(f"DROP DATABASE IF EXISTS {self._databases.pop(0)} WITH (FORCE)")
 
 
 @pytest.fixture(scope="session")

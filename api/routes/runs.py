@@ -1,14 +1,16 @@
 """Runs."""
 
+from typing import Annotated
 from uuid import UUID
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from api.dependencies import Caller, IdempotencyKey, Paging, Service
-from models.fields import Name, Page
+from api.dependencies import Caller, IdempotencyKey, Service
+from models.fields import Page
 from models.profile import NamedProfile
-from models.runs import AttemptView, BudgetChange, NewRun, Revision, RunSummary, RunView, Status, Usage
+from models.runs import AttemptView, BudgetChange, NewRun, Revision, RunFilter, RunSummary, RunView, Usage
 from planyard.runs import control, submit, views
 
 router = APIRouter(prefix="/v1", tags=["runs"])
@@ -31,28 +33,15 @@ async def submit_run(
     return run
 
 
+class RunsWanted(RunFilter):
+    cursor: str | None = None
+    limit: int = Field(50, ge=1, le=500)
+
+
 @router.get("/runs")
-def list_runs(
-    runtime: Service,
-    actor: Caller,
-    page: Paging,
-    status: Status | None = None,
-    repo: Name | None = None,
-    team: Name | None = None,
-    batch_id: UUID | None = None,
-) -> Page[RunSummary]:
+def list_runs(wanted: Annotated[RunsWanted, Query()], runtime: Service, actor: Caller) -> Page[RunSummary]:
     with runtime.transaction() as session:
-        return views.list_runs(
-            session,
-            runtime.settings,
-            actor,
-            status=status,
-            repo=repo,
-            team=team,
-            batch_id=batch_id,
-            cursor=page.cursor,
-            limit=page.limit,
-        )
+        return views.list_runs(session, runtime.settings, actor, **dict(wanted))
 
 
 @router.get("/runs/{run_id}")

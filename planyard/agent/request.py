@@ -63,9 +63,10 @@ def build_request(setup: Setup, transcript: Transcript, max_tokens: int) -> Json
     )
 
 
-def for_provider_batch(request: Json) -> Json:
-    """The Message Batches API allows no fallbacks."""
-    return {name: value for name, value in request.items() if name != "fallbacks"}
+def for_provider_batch(request: Json, caches_conversation: bool) -> Json:
+    """The Message Batches API allows no fallbacks. The shared opening's breakpoints always stay."""
+    left_out = ("fallbacks",) if caches_conversation else ("fallbacks", "cache_control")
+    return {name: value for name, value in request.items() if name not in left_out}
 
 
 def shared_prefix(setup: Setup, transcript: Transcript) -> str:

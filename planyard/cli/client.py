@@ -32,7 +32,7 @@ def settings_for(simulate: bool | None, follow_up: bool = True) -> Settings:
     real, simulated = (settings.model_copy(update={"simulate": mode}) for mode in (False, True))
     if simulate is not None:
         return simulated if simulate else real
-    if follow_up and not settings.url and Stack(simulated).is_up and not Stack(real).is_up:
+    if follow_up and not (settings.url or settings.simulate) and Stack(simulated).is_up and not Stack(real).is_up:
         note("Using the simulated stack that is up. Pass --no-simulate for the real one.")
         return simulated
     return settings
@@ -42,10 +42,8 @@ def settings_for(simulate: bool | None, follow_up: bool = True) -> Settings:
 def connect(simulate: bool | None, worker: bool = False) -> Iterator["Api"]:
     settings = settings_for(simulate)
     if not settings.url:
-        with Stack(settings) as stack:
-            transport = httpx2.HTTPTransport(uds=str(stack.start(worker)), verify=False)
-            with httpx2.Client(base_url="http://planyard", transport=transport, trust_env=False) as http:
-                yield Api(http, settings.home.owner_key, stack)
+        with Stack(settings) as stack, as_owner(stack, stack.start(worker)) as api:
+            yield api
         return
     key = settings.api_key.get_secret_value() if settings.api_key else ""
     if not (key and key.isascii() and key.isprintable()):
@@ -57,6 +55,13 @@ def connect(simulate: bool | None, worker: bool = False) -> Iterator["Api"]:
                 f"{settings.url} is a real deployment, and would spend money. Unset PLANYARD_URL to simulate."
             )
         yield api
+
+
+@contextmanager
+def as_owner(stack: Stack, socket: Path) -> Iterator["Api"]:
+    transport = httpx2.HTTPTransport(uds=str(socket), verify=False)
+    with httpx2.Client(base_url="http://planyard", transport=transport, trust_env=False) as http:
+        yield Api(http, stack.settings.home.owner_key, stack)
 
 
 class Api:

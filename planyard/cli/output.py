@@ -52,6 +52,6 @@ def _field(item: Any, name: str) -> object:
 
 def _cell(value: object) -> str:
     if isinstance(value, dict):
-        value = [f"{key}={item}" for key, item in value.items()]
+        value = [f"{key}={item}" for key, item in value.items() if item is not None]
     text = ",".join(value) if isinstance(value, list) else "" if value is None else str(value)
     return " ".join(printable(text).split()) or "-"

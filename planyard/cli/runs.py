@@ -57,6 +57,7 @@ def _exit_with(run: dict[str, Any]) -> None:
 
 @commands.command("list")
 def list_runs(
+    search: Annotated[str | None, typer.Option(help="Words of the title or the ticket's key.")] = None,
     status: str | None = None,
     repo: str | None = None,
     team: str | None = None,
@@ -67,7 +68,7 @@ def list_runs(
 ) -> None:
     """List runs, newest first."""
     with connect(simulate) as api:
-        page = api.pages("/v1/runs", limit, **given(status=status, repo=repo, team=team, batch_id=batch))
+        page = api.pages("/v1/runs", limit, **given(q=search, status=status, repo=repo, team=team, batch_id=batch))
     if any(run["simulated"] for run in page["items"]):
         note("These runs are simulated.")
     show(page, _RUN_COLUMNS, as_json)

@@ -51,6 +51,7 @@ def migrated_database(settings: "Settings") -> Iterator["Session"]:
 @commands.command()
 def up(host: Host = None, port: Port = None, slots: Slots = None, simulate: Simulate = None) -> None:
     """Run the API and a worker, migrated and ready, until Ctrl-C."""
+    from planyard.cli.client import as_owner
     from planyard.embedded.stack import Stack
     from planyard.provider.keys import key_problem
 
@@ -59,9 +60,9 @@ def up(host: Host = None, port: Port = None, slots: Slots = None, simulate: Simu
         note(f"{problem} Runs wait until then; --simulate needs no key.")
     Interrupts()
     with Stack(settings) as stack, suppress(KeyboardInterrupt):
-        socket = stack.start(worker=True, port=True)
+        with as_owner(stack, stack.start(worker=True, port=True)) as api:
+            link = settings.console_url + api.call("POST", "/v1/login-links")["path"]
         label = " (simulated)" if settings.simulate else ""
-        link = settings.console_url + _owner_login_path(socket, settings)
         note(f"Planyard{label} is up at {settings.local_url}, with logs in {settings.home.folder('logs')}.")
         note(f"Open the console with this one-time link: {link}")
         note("Make an API key with `planyard keys create --team TEAM --role admin`. Ctrl-C stops it.")
@@ -71,17 +72,6 @@ def up(host: Host = None, port: Port = None, slots: Slots = None, simulate: Simu
                 stack.check()
         finally:
             note("Stopping. Turns in flight finish first.")
-
-
-def _owner_login_path(socket: Path, settings: "Settings") -> str:
-    """From the home's own API, even where PLANYARD_URL names another."""
-    import httpx2
-
-    from planyard.cli.client import Api
-
-    transport = httpx2.HTTPTransport(uds=str(socket), verify=False)
-    with httpx2.Client(base_url="http://planyard", transport=transport, trust_env=False) as http:
-        return str(Api(http, settings.home.owner_key).call("POST", "/v1/login-links")["path"])
 
 
 @commands.command()

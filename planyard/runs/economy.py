@@ -28,6 +28,7 @@ from planyard.provider.batches import MessageBatches
 from planyard.provider.failures import Failure
 from planyard.provider.send import Provider, Result
 from planyard.runs import holds
+from planyard.runs.hit_rate import caching_pays
 from planyard.runs.leases import Leases, is_renewed
 from planyard.runs.lifecycle import load_entries, lock_run, unlocked
 from planyard.runs.settle import Sent, hold_for, settle
@@ -155,12 +156,14 @@ class EconomyLane:
             Attempt.sent_at
         )
         requests, size = dict[str, Json](), 0
-        for attempt in session.scalars(
+        attempts = session.scalars(
             members.limit(MOST_REQUESTS).with_for_update(skip_locked=True, key_share=True, of=Attempt)
-        ).all():
+        ).all()
+        caches = caching_pays(session, [attempt.run_id for attempt in attempts])
+        for attempt in attempts:
             assert attempt.run_id
             transcript = Transcript(load_entries(session, attempt.run_id)[: attempt.entry_count])
-            request = for_provider_batch(build_request(setup, transcript, attempt.max_tokens))
+            request = for_provider_batch(build_request(setup, transcript, attempt.max_tokens), caches)
             if (size := size + len(json.dumps(request))) > MOST_BYTES and requests:
                 break
             requests[str(attempt.id)] = request

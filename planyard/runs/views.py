@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import select
+from sqlalchemy import any_, select, union_all
 from sqlalchemy.orm import Session, selectinload
 
 from models.fields import Json, Page
@@ -26,11 +26,14 @@ from planyard import events
 from planyard.access.actors import Actor
 from planyard.access.teams import find_visible
 from planyard.billing.budgets import spend_of
+from planyard.db.direct import Query, given
 from planyard.runs import holds
 from planyard.runs.search import matching_runs
 from planyard.settings import Settings
 
 _JOINED = {"repo", "team", "simulated"}
+_NAMED = union_all(select(Repo.id, Repo.name), select(Team.id, Team.name)).subquery()
+_NAMES: Query[UUID, str] = Query(select(_NAMED.c.id, _NAMED.c.name).where(_NAMED.c.id == any_(given("ids"))))
 
 
 def find_run(session: Session, actor: Actor, run_id: UUID, lock: bool = False) -> Run:
@@ -84,9 +87,7 @@ def events_since(session: Session, actor: Actor, run_id: UUID, seq: int) -> tupl
 
 
 def _summaries(session: Session, settings: Settings, actor: Actor, runs: Sequence[Run]) -> list[Json]:
-    names = select(Repo.id, Repo.name).where(Repo.id.in_({run.repo_id for run in runs}))
-    teams = select(Team.id, Team.name).where(Team.id.in_({run.team_id for run in runs}))
-    name_of = {id: name for id, name in session.execute(names.union_all(teams))}
+    name_of = dict(_NAMES.all(session, ids=list({id for run in runs for id in (run.repo_id, run.team_id)})))
     held = holds.by_scope(session) if any(run.due_at for run in runs) else {}
     summaries = []
     for run in runs:

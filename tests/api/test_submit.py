@@ -134,3 +134,8 @@ def test_claude_platform_on_aws(start_service, simulator, monkeypatch, signed):
     headers = simulator.exchanges[0].headers
     assert headers["anthropic-workspace-id"] == "wrkspc_1"
     assert headers.get("authorization", "").startswith("AWS4-HMAC-SHA256") == signed
+
+
+def test_runs_are_found_by_the_words_of_their_titles(service):
+    wanted, _ = service.submit("Limiting exports"), service.submit("Add a login page")
+    assert [run["id"] for run in service.call("GET", "/v1/runs", q="export limit")["items"]] == [wanted]

@@ -158,3 +158,13 @@ def test_results_that_have_gone_are_unknown_and_are_tried_again(service):
     batch = service.call("GET", path)
     assert batch["counts"] == {"succeeded": 1}
     assert Decimal(batch["unknown_usd"]) > 0
+
+
+def test_conversations_are_not_written_to_a_cache_that_keeps_missing(service):
+    service.simulator.batches.hit_rate = 0
+    path = submit(service, runs=10, profile="solo")
+    send(service)
+    wait_for(lambda: service.driver.economy.check_due() and service.sql("SELECT 1 FROM runs WHERE turns = 1"))
+    service.simulator.batches.hit_rate = 1
+    assert finish(service, path) == {"succeeded": 10}
+    assert ["cache_control" in request for request in service.requests] == [True] * 10 + [False] * 10 + [True] * 10
