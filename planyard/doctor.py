@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import UTC, datetime
 from uuid import uuid4
 
@@ -27,6 +26,7 @@ from planyard.billing.prices import Terms
 from planyard.errors import Invalid
 from planyard.health import queue_state, redis_problem
 from planyard.provider.send import SDK_VERSION, Provider
+from planyard.provider.stream import Stream
 from planyard.queue import connect_redis
 from planyard.repos.git import RepoError
 from planyard.repos.mirror import Mirrors
@@ -46,7 +46,7 @@ def examine(runtime: Runtime, actor: Actor, options: DoctorOptions) -> list[Chec
         repos = session.scalars(visible_repos(actor).order_by(Repo.name)).all()
     with ThreadPoolExecutor(16) as pool:
         checks += pool.map(lambda repo: _repository(runtime.mirrors, repo), repos)
-    with closing(Provider(runtime.settings)) as provider:
+    with Provider(runtime.settings) as provider:
         checks.append(key := _key(provider))
         for name in options.profiles or dict.fromkeys([runtime.settings.default_profile, *runtime.profiles]):
             try:
@@ -142,7 +142,7 @@ def _call(runtime: Runtime, provider: Provider, actor: Actor, name: str, profile
         # No lease watches this attempt, so it is unknown until it reports.
         ledger.close_attempt(session, attempt, [month], "unknown")
 
-    result = provider.send(build_request(setup, transcript, _PROBE_MAX_TOKENS), setup.betas)
+    result = provider.send(Stream(build_request(setup, transcript, _PROBE_MAX_TOKENS), setup.betas))
 
     with runtime.transaction() as session:
         month = budgets.lock_month(session, actor.team_id, attempt.sent_at)

@@ -10,6 +10,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
+from operator import itemgetter
+from queue import SimpleQueue
 from uuid import UUID
 
 import redis
@@ -32,35 +35,26 @@ class LiveFeed:
     def __init__(self, settings: Settings) -> None:
         self._redis = connect_redis(settings)
         self._channel = f"{namespace(settings)}:live"
-        self._pending: defaultdict[UUID, list[list[str]]] = defaultdict(list)
-        self._closed = False
-        self._changed = threading.Condition()
+        # A run's id, a kind and its text. None closes it.
+        self._pending: SimpleQueue[tuple[str, str, str] | None] = SimpleQueue()
         threading.Thread(target=self._publish_forever, name="live", daemon=True).start()
 
-    def tell(self, run_id: UUID, kind: str, text: str = "") -> None:
-        with self._changed:
-            if not self._pending:
-                self._changed.notify()
-            words = self._pending[run_id]
-            if words and words[-1][0] == kind:
-                words[-1][1] += text
-            else:
-                words.append([kind, text])
+    def tell(self, run_id: str, kind: str, text: str = "") -> None:
+        self._pending.put((run_id, kind, text))
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
+        self._pending.put(None)
 
     def _publish_forever(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._pending or self._closed)
-                pending, self._pending = self._pending, defaultdict(list)
-            if not pending:
-                break
+        is_open = True
+        while is_open:
+            told = [self._pending.get(), *(self._pending.get() for _ in range(self._pending.qsize()))]
+            is_open = None not in told
+            words: defaultdict[str, list[Word]] = defaultdict(list)
+            for (run_id, kind), pieces in groupby(sorted(filter(None, told), key=itemgetter(0)), itemgetter(0, 1)):
+                words[run_id].append((kind, "".join(map(itemgetter(2), pieces))))
             with suppress(redis.RedisError):
-                self._redis.publish(self._channel, json.dumps({str(k): v for k, v in pending.items()}))
+                self._redis.publish(self._channel, json.dumps(words))
             time.sleep(_FLUSH_SECONDS)
         self._redis.close()
 

@@ -44,7 +44,7 @@ class Runtime:
             if wake_ups := session.info.get("wake_ups"):
                 self.waker.wake(wake_ups)
             for run_id in events.changed_runs(session):
-                self.feed.tell(run_id, CHANGED)
+                self.feed.tell(str(run_id), CHANGED)
             self.tally.add(metrics.counts_of(session))
 
     def lookup(self) -> Session:

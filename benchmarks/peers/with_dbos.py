@@ -13,6 +13,7 @@ from dbos import DBOS
 
 from benchmarks.peers.conversation import SETUP, answer, ask_as_the_sdk_shows, peer_request
 from planyard.provider.send import Provider
+from planyard.provider.stream import Stream
 from planyard.settings import load_settings
 
 style, slots = sys.argv[1:]
@@ -22,7 +23,7 @@ client, provider = anthropic.Anthropic(), Provider(load_settings())
 @DBOS.step()
 def take_turn(messages):
     if style == "tuned":
-        return answer(provider.send(peer_request(messages), SETUP.betas).message["content"])
+        return answer(provider.send(Stream(peer_request(messages), SETUP.betas)).message["content"])
     return answer(ask_as_the_sdk_shows(client, messages))
 
 

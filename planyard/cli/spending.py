@@ -1,7 +1,7 @@
 """What commands that spend money share: the key check, and cancelling what they leave unfinished."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from planyard.cli.interrupts import Interrupts
@@ -58,7 +58,7 @@ def _check_key(settings: "Settings") -> None:
         raise PlanyardError(f"{problem}\n{_TRY_THE_SIMULATOR}")
     from planyard.provider.send import Provider
 
-    with closing(Provider(settings)) as provider:
+    with Provider(settings) as provider:
         failure = provider.check_key()
     if failure and failure.remedy == "hold_all":
         raise PlanyardError(f"{failure.message}\n{_TRY_THE_SIMULATOR}")

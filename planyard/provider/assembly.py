@@ -1,6 +1,7 @@
 """Assembling a message from stream events, with the SDK's accumulator."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
@@ -11,30 +12,38 @@ from anthropic.types.beta.parsed_beta_message import ParsedBetaMessage
 from models.fields import Json, encodable
 
 # Deltas whose text can be joined, and the field that holds it.
-JOINABLE = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_JOINABLE = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _EVENTS = ("message_start", "content_block_start", "content_block_delta", "content_block_stop", "message_delta")
 _NO_HEADERS = httpx2.Headers()
+
+# Called with "advisor", or with "text" or "thinking" and a piece of it. It must not block.
+Listener = Callable[[str, str], None]
 
 
 class Assembly:
     """Joins each run of deltas first, because the SDK's objects per delta are a turn's largest CPU cost."""
 
-    def __init__(self) -> None:
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._listener = listener or (lambda kind, text: None)
         self._snapshot: ParsedBetaMessage[Any] | None = None
         self._json_buffers: dict[int, bytes] = {}
         self._run: tuple[int, str] | None = None
         self._pieces: list[str] = []
 
     def add(self, event: Json) -> None:
-        if event["type"] == "content_block_delta" and (field := JOINABLE.get(event["delta"]["type"])):
-            run = (event["index"], event["delta"]["type"])
-            if run != self._run:
+        kind = event["type"]
+        if kind == "content_block_delta" and (field := _JOINABLE.get((delta := event["delta"])["type"])):
+            if (run := (event["index"], delta["type"])) != self._run:
                 self._flush()
                 self._run = run
-            self._pieces.append(event["delta"][field])
-        elif event["type"] in _EVENTS:
+            self._pieces.append(delta[field])
+            if field != "partial_json":
+                self._listener(field, delta[field])
+        elif kind in _EVENTS:
             self._flush()
             self._accumulate(event)
+            if kind == "content_block_start" and event["content_block"]["type"] == "server_tool_use":
+                self._listener("advisor", "")
 
     def message(self) -> Json | None:
         """The message so far. It is whole only if it has a stop reason."""
@@ -52,7 +61,7 @@ class Assembly:
             # The SDK's parser rejects the escape of a lone surrogate.
             with suppress(ValueError):
                 text = json.dumps(encodable_json(json.loads(text)))
-        delta = {"type": kind, JOINABLE[kind]: text}
+        delta = {"type": kind, _JOINABLE[kind]: text}
         # Broken tool input stays empty and earns a tool error. Raising would lose the usage that follows.
         with suppress(ValueError):
             self._accumulate({"type": "content_block_delta", "index": index, "delta": delta})

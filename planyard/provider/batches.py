@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import takewhile
 from typing import Any, cast
 
+from anthropic.resources.beta.messages import Batches
 from anthropic.types.beta.messages import BetaMessageBatch
 
 from models.fields import Json
@@ -30,27 +31,27 @@ class MessageBatches:
     def create(self, requests: dict[str, Json], betas: list[str]) -> str:
         """`requests` are by custom id. The call has no idempotency key, so repeating it pays twice."""
         body = {"requests": [{"custom_id": key, "params": params} for key, params in requests.items()]}
-        with self._provider.line() as line:
-            return line.client.beta.messages.batches.create(requests=[], betas=betas, extra_body=body).id
+        return self._batches.create(requests=[], betas=betas, extra_body=body).id
 
     def retrieve(self, remote_id: str) -> Remote:
-        with self._provider.line() as line:
-            return _remote(line.client.beta.messages.batches.retrieve(remote_id))
+        return _remote(self._batches.retrieve(remote_id))
 
     def cancel(self, remote_id: str) -> None:
-        with self._provider.line() as line:
-            line.client.beta.messages.batches.cancel(remote_id)
+        self._batches.cancel(remote_id)
 
     def created_since(self, moment: datetime) -> list[Remote]:
-        with self._provider.line() as line:
-            newest_first = line.client.beta.messages.batches.list(limit=100)
-            return [_remote(batch) for batch in takewhile(lambda batch: batch.created_at >= moment, newest_first)]
+        newest_first = self._batches.list(limit=100)
+        return [_remote(batch) for batch in takewhile(lambda batch: batch.created_at >= moment, newest_first)]
 
     def results(self, remote_id: str) -> Generator[tuple[str, Result], None, None]:
         """Streamed, in no order."""
-        with self._provider.line() as line, closing(line.client.beta.messages.batches.results(remote_id)) as items:
+        with closing(self._batches.results(remote_id)) as items:
             for item in items:
                 yield item.custom_id, self._result(cast(Any, encodable_json(item.to_dict(warnings=False)))["result"])
+
+    @property
+    def _batches(self) -> Batches:
+        return self._provider.clients.plain.beta.messages.batches
 
     def _result(self, result: Json) -> Result:
         match result["type"]:

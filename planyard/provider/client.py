@@ -1,10 +1,6 @@
 """SDK clients for the Claude API and for Claude Platform on AWS."""
 
-import socket
-import ssl
-from contextlib import suppress
-from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import anthropic
 import httpx2
@@ -16,48 +12,60 @@ from planyard.settings import Settings
 
 # The API pings every 30 s while the advisor thinks, so this much silence is a dead connection.
 _TIMEOUT = httpx2.Timeout(300, connect=5)
+# To aiohttp, 0 is no limit. A worker's slots are the limit.
+_ANY_NUMBER = httpx2.Limits(max_connections=0)
+
+Client = TypeVar("Client", anthropic.Anthropic, anthropic.AsyncAnthropic)
 
 
 class NoCredentials(Unavailable):
     pass
 
 
-class Line:
-    """A client with one connection of its own, so that another thread can cut it at any point."""
+class Clients:
+    """One for plain calls and one for streams, over connections that outlive a change of key."""
 
     def __init__(self, settings: Settings) -> None:
-        self._socket: socket.socket | None = None
-        self.is_cut = False
-        http = httpx2.Client(
-            verify=_tls(), timeout=_TIMEOUT, trust_env=not settings.simulate, event_hooks={"request": [self._trace]}
-        )
-        self.client = _sdk_client(settings, http)
+        self.settings = settings
+        options: dict[str, Any] = {
+            "verify": httpx2.create_ssl_context(),
+            "timeout": _TIMEOUT,
+            "trust_env": not settings.simulate,
+            "follow_redirects": False,
+        }
+        self._http = httpx2.Client(**options)
+        self._aiohttp = anthropic.DefaultAioHttpClient(**options, limits=_ANY_NUMBER)
+        self._made: dict[type, tuple[Settings, object]] = {}
 
-    def cut(self) -> None:
-        self.is_cut = True
-        # Closing a socket does not wake a thread that is reading it; shutting it down does.
-        with suppress(OSError):
-            if self._socket:
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+    @property
+    def plain(self) -> anthropic.Anthropic:
+        return self._current(anthropic.Anthropic, anthropic.AnthropicAWS, self._http)
 
-    def _trace(self, request: httpx2.Request) -> None:
-        request.extensions = {**request.extensions, "trace": self._note_socket}
+    @property
+    def streaming(self) -> anthropic.AsyncAnthropic:
+        return self._current(anthropic.AsyncAnthropic, anthropic.AsyncAnthropicAWS, self._aiohttp)
 
-    def _note_socket(self, event: str, info: dict[str, Any]) -> None:
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self._socket = info["return_value"].get_extra_info("socket")
-            if self.is_cut:
-                self.cut()
+    async def close(self) -> None:
+        self._http.close()
+        await self._aiohttp.aclose()
+
+    def _current(self, direct: type[Client], on_aws: type, http: object) -> Client:
+        settings = self.settings
+        made_with, client = self._made.get(direct, (None, None))
+        if made_with is not settings:
+            client = _sdk_client(settings, direct, on_aws, http)
+            self._made[direct] = settings, client
+        return cast(Client, client)
 
 
-def _sdk_client(settings: Settings, http: httpx2.Client) -> anthropic.Anthropic:
+def _sdk_client(settings: Settings, direct: type, on_aws: type, http: object) -> object:
     if problem := key_problem(settings):
         raise NoCredentials(problem)
     # The SDK's retries would repeat paid calls unrecorded.
-    shared: dict[str, Any] = {"http_client": http, "max_retries": 0, "timeout": _TIMEOUT}
+    shared = {"http_client": http, "max_retries": 0, "timeout": _TIMEOUT}
     try:
         if settings.provider == "aws":
-            return anthropic.AnthropicAWS(
+            return on_aws(
                 api_key=_reveal(settings.anthropic_aws_api_key),
                 base_url=settings.anthropic_aws_base_url,
                 workspace_id=settings.anthropic_aws_workspace_id,
@@ -65,16 +73,10 @@ def _sdk_client(settings: Settings, http: httpx2.Client) -> anthropic.Anthropic:
                 aws_profile=settings.aws_profile,
                 **shared,
             )
-        key = _reveal(settings.anthropic_api_key)
-        return anthropic.Anthropic(api_key=key, base_url=settings.anthropic_base_url, **shared)
+        return direct(api_key=_reveal(settings.anthropic_api_key), base_url=settings.anthropic_base_url, **shared)
     except anthropic.AnthropicError as error:
         raise NoCredentials(f"{error} {where_the_key_goes(settings)}") from None
 
 
 def _reveal(secret: SecretStr | None) -> str | None:
     return secret.get_secret_value() if secret else None
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import aiohttp
 import anthropic
 import httpx2
 
@@ -38,6 +39,17 @@ _STATUS_OF_TYPE = {
     "request_too_large": 413,
     "rate_limit_error": 429,
 }
+_NEVER_SENT = (
+    httpx2.ConnectError,
+    httpx2.ConnectTimeout,
+    httpx2.ProxyError,
+    httpx2.UnsupportedProtocol,
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.InvalidUrlClientError,
+    aiohttp.NonHttpUrlClientError,
+)
 # These faults have no error code, so their wording is all that there is to go by.
 _BILLING_WORDS = ("credit balance", "usage limit", "spend limit", "organization has been disabled")
 _CAUSES = {
@@ -65,12 +77,15 @@ def classify(error: Exception, settings: Settings) -> Failure:
         return Failure("hold_all", "provider_key", str(error))
     # Only type names are kept below: a transport error's text can quote the Authorization header.
     cause = error.__cause__ or error
+    if isinstance(cause.__cause__, aiohttp.ClientError):
+        # The SDK calls it a ConnectError even if the server hung up after it had the whole request.
+        cause = cause.__cause__
     name = type(cause).__name__
     if isinstance(error, anthropic.CredentialsError) or type(cause).__module__.startswith("botocore"):
         return Failure(
             "hold_all", "provider_key", f"Could not load credentials ({name}). {where_the_key_goes(settings)}"
         )
-    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | httpx2.UnsupportedProtocol):
+    if isinstance(cause, _NEVER_SENT):
         return Failure("retry", "unreachable", f"Could not connect to the Claude API ({name}).")
     return Failure("retry", "broken_stream", f"The response broke off ({name}).", maybe_billed=True)
 

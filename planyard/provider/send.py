@@ -1,29 +1,24 @@
-"""Sending one attempt as a stream."""
+"""Sending attempts, from any thread."""
 
-import json
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import anthropic
-import httpx2
+from anyio.from_thread import start_blocking_portal
 from pydantic import SecretStr
-from pydantic_core import to_json
 
 from models.fields import Json, storable
 from planyard.errors import Invalid
-from planyard.provider.assembly import JOINABLE, Assembly
-from planyard.provider.client import Line
+from planyard.provider.client import Clients
 from planyard.provider.failures import Failure, classify
+from planyard.provider.stream import Stream
 from planyard.provider.switch import Switch
 from planyard.settings import Settings, load_settings
 from planyard.simulator import API_KEY, Simulator
 
 SDK_VERSION = anthropic.__version__
-
-# Called with "accepted", "advisor", or "text" or "thinking" and a piece of it.
-Listener = Callable[[str, str], None]
 
 
 @dataclass(frozen=True)
@@ -35,54 +30,47 @@ class Result:
     request_id: str | None = None
 
 
-class Body(list[bytes]):
-    """An encoded request. Sending empties it, since the HTTP client would keep plain bytes until the response ended."""
-
-    def __init__(self, request: Json) -> None:
-        super().__init__([to_json({**request, "stream": True})])
-
-
-class Provider:
+class Provider(ExitStack):
     def __init__(self, settings: Settings) -> None:
-        self._simulator = None
+        super().__init__()
         if settings.simulate:
             # Decided here, so that no simulated process can reach the real API, whatever its settings.
-            self._simulator = Simulator(settings.home.folder("logs") / "simulator-bill.jsonl", pace=0.01)
-            simulated = {"anthropic_base_url": self._simulator.url, "anthropic_api_key": SecretStr(API_KEY)}
+            simulator = Simulator(settings.home.folder("logs") / "simulator-bill.jsonl", pace=0.01)
+            self.callback(simulator.close)
+            simulated = {"anthropic_base_url": simulator.url, "anthropic_api_key": SecretStr(API_KEY)}
             settings = settings.model_copy(update={**simulated, "provider": "anthropic"})
-        self._settings = settings
-        self._idle: list[tuple[Settings, Line]] = []
-        self._lock = threading.Lock()
+        self.clients = Clients(settings)
+        # A thread that woke for every delta of its own stream would spend twice the CPU.
+        self._loop = self.enter_context(start_blocking_portal(backend_options={"use_uvloop": True}, name="streams"))
+        self.callback(self._loop.call, self._stop)
 
     def reload_keys(self) -> None:
         """Take up a key that was mended in the home's `.env`."""
-        if self._simulator:
+        settings = self.clients.settings
+        if settings.simulate:
             return
         with suppress(Invalid):
-            fresh = load_settings(self._settings.home)
+            fresh = load_settings(settings.home)
             keys = fresh.model_dump(include={"anthropic_api_key", "anthropic_aws_api_key"}, exclude_none=True)
-            self._settings = self._settings.model_copy(update=keys)
+            if (mended := settings.model_copy(update=keys)) != settings:
+                self.clients.settings = mended
 
     def send(
-        self, request: Json | Body, betas: list[str], listener: Listener | None = None, switch: Switch | None = None
+        self, stream: Stream, switch: Switch | None = None, on_accepted: Callable[[], None] | None = None
     ) -> Result:
-        """Never raises: whatever goes wrong is a `Failure`."""
-        assembly, switch = Assembly(), switch or Switch()
-        request_id, failure = None, None
+        """Whatever goes wrong is a `Failure`. `on_accepted` runs on this thread, while the response goes on."""
+        switch, failure = switch or Switch(), None
+        if switch.is_off:
+            return Result(None, Failure("retry", "cancelled", "Cancelled before it was sent."))
+        exchange = self._loop.start_task_soon(stream.exchange, self.clients, switch)
+        if on_accepted and stream.accepted in wait([stream.accepted, exchange], return_when=FIRST_COMPLETED).done:
+            on_accepted()
         try:
-            with self.line() as line, switch.wired_to(line.cut):
-                if switch.is_off:
-                    return Result(None, Failure("retry", "cancelled", "Cancelled before it was sent."))
-                body = request if isinstance(request, Body) else Body(request)
-                with closing(_post(line.client, body, betas)) as response:
-                    body.clear()
-                    request_id = response.headers.get("request-id")
-                    _read(response, assembly, listener or (lambda kind, text: None))
+            exchange.result()
         except Exception as error:
             failure = self.classify(error)
-            request_id = getattr(error, "request_id", None) or request_id
-        request_id = request_id and storable(request_id)
-        message = assembly.message()
+            stream.request_id = getattr(error, "request_id", None) or stream.request_id
+        message, request_id = stream.assembly.message(), stream.request_id and storable(stream.request_id)
         # Usage comes with the stop reason, so the response is whole even if the stream then broke.
         if message and message.get("stop_reason"):
             return Result(message, None, request_id)
@@ -90,67 +78,16 @@ class Provider:
         return Result(message, failure or cut_short, request_id)
 
     def classify(self, error: Exception) -> Failure:
-        return classify(error, self._settings)
+        return classify(error, self.clients.settings)
 
     def check_key(self) -> Failure | None:
         """A free call that shows whether the key works."""
         try:
-            with self.line() as line:
-                line.client.models.list(limit=1, timeout=10)
+            self.clients.plain.models.list(limit=1, timeout=10)
         except Exception as error:
             return self.classify(error)
         return None
 
-    def close(self) -> None:
-        with self._lock:
-            idle, self._idle = self._idle, []
-        for _, line in idle:
-            line.client.close()
-        if self._simulator:
-            self._simulator.close()
-
-    @contextmanager
-    def line(self) -> Iterator[Line]:
-        settings = self._settings
-        with self._lock:
-            made_with, line = self._idle.pop() if self._idle else (None, None)
-        if line and (line.is_cut or made_with != settings):
-            line.client.close()
-            line = None
-        line = line or Line(settings)
-        try:
-            yield line
-        finally:
-            with self._lock:
-                self._idle.append((settings, line))
-
-
-def _post(client: anthropic.Anthropic, body: Body, betas: list[str]) -> httpx2.Response:
-    """What `beta.messages.create` sends."""
-    return client.post(
-        "/v1/messages?beta=true",
-        content=body,
-        options={
-            "headers": {"content-length": str(len(body[0])), **({"anthropic-beta": ",".join(betas)} if betas else {})}
-        },
-        cast_to=httpx2.Response,
-        stream=True,
-    )
-
-
-def _read(response: httpx2.Response, assembly: Assembly, listener: Listener) -> None:
-    for sse in anthropic.Stream.raw_events(response):
-        if sse.event == "error":
-            raise anthropic.APIStatusError("Stream error", response=response, body=sse.json())
-        if not (data := sse.data):
-            continue
-        event = json.loads(data)
-        assembly.add(event)
-        kind = event["type"]
-        if kind == "content_block_delta":
-            if (field := JOINABLE.get(event["delta"]["type"])) in ("text", "thinking"):
-                listener(field, event["delta"][field])
-        elif kind == "content_block_start" and event["content_block"]["type"] == "server_tool_use":
-            listener("advisor", "")
-        elif kind == "message_start":
-            listener("accepted", "")
+    async def _stop(self) -> None:
+        await self.clients.close()
+        await self._loop.stop(cancel_remaining=True)

@@ -10,7 +10,7 @@ class Switch:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._cut: Callable[[], None] | None = None
+        self._cut: Callable[[], object] | None = None
         self.is_off = False
 
     def turn_off(self) -> None:
@@ -20,7 +20,7 @@ class Switch:
                 self._cut()
 
     @contextmanager
-    def wired_to(self, cut: Callable[[], None]) -> Iterator[None]:
+    def wired_to(self, cut: Callable[[], object]) -> Iterator[None]:
         with self._lock:
             self._cut = cut
         try:

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import structlog
 from sqlalchemy.orm import Session
@@ -12,7 +13,8 @@ from planyard import metrics
 from planyard.db import OUTAGES
 from planyard.db.direct import then_write, write_changes
 from planyard.errors import PlanyardError
-from planyard.provider.send import Body, Provider
+from planyard.provider.send import Provider
+from planyard.provider.stream import Stream
 from planyard.repos.git import is_unwanted
 from planyard.runs import holds, prefixes
 from planyard.runs.claim import SUSPECT_CRASHES, Appetite, Claim, claim_run
@@ -89,23 +91,25 @@ class TurnDriver:
         if prepared is None or prepared.lane == "economy":
             return
         sent = Sent(claim.run.id, prepared.attempt_id, claim.lease, claim.setup, claim.probing)
+        stream = Stream(prepared.request, claim.setup.betas, partial(runtime.feed.tell, str(claim.run.id)))
         # Hundreds of turns wait at once, so none keeps its conversation.
-        body = Body(prepared.request)
         prepared.request.clear()
         claim.entries.clear()
 
-        def listen(kind: str, text: str) -> None:
-            if kind != "accepted":
-                runtime.feed.tell(claim.run.id, kind, text)
-            elif claim.probing or prepared.leads:
-                # If this fails, another run probes or leads in a moment.
-                with suppress(*OUTAGES), runtime.transaction() as session:
+        def let_others_follow() -> None:
+            try:
+                with runtime.transaction() as session:
                     holds.lift(session, claim.probing, claim.claimed_at, runtime.settings.slots)
                     if prepared.leads:
                         prefixes.mark_cached(session, prepared.leads)
+            except Exception:
+                # The response must still be settled. Another run probes or leads in a moment.
+                log.exception("turn.not_announced")
 
         began = time.monotonic()
-        result = self.provider.send(body, claim.setup.betas, listen, lease.switch)
+        result = self.provider.send(
+            stream, lease.switch, let_others_follow if claim.probing or prepared.leads else None
+        )
         seconds = time.monotonic() - began
 
         def commit(session: Session) -> None:

@@ -1,7 +1,6 @@
 """Public recordings of the real API, each priced here by plain arithmetic. Skipped where they are absent."""
 
 import json
-from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -14,6 +13,7 @@ from planyard.billing.ledger import exact_cost
 from planyard.billing.prices import PriceList
 from planyard.home import Home
 from planyard.provider.send import Provider
+from planyard.provider.stream import Stream
 from planyard.settings import Settings
 from tests.harness import SHARED_DATA
 from tests.stubs import http_stub
@@ -66,8 +66,8 @@ def replay(name, status=200):
 
 
 def send(url, folder):
-    with closing(Provider(Settings(home=Home(folder), anthropic_base_url=url, anthropic_api_key="k"))) as provider:
-        return provider.send(REQUEST, [])
+    with Provider(Settings(home=Home(folder), anthropic_base_url=url, anthropic_api_key="k")) as provider:
+        return provider.send(Stream(REQUEST, []))
 
 
 def messages_in(name, folder):

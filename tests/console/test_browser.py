@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from uuid import UUID
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -58,7 +57,7 @@ def test_a_plan_is_asked_for_by_keyboard_watched_copied_and_revised(page, servic
     expect(page.locator("#timeline")).to_contain_text("in flight")
 
     def shows_what_is_being_written():
-        service.runtime.feed.tell(UUID(run_id), "thinking", "<b>Weighing</b>")
+        service.runtime.feed.tell(run_id, "thinking", "<b>Weighing</b>")
         return "<b>Weighing</b>" in page.locator("#writing").inner_text()
 
     wait_for(shows_what_is_being_written)
