@@ -6,6 +6,7 @@ no harm, and publishing never has to succeed.
 
 import ssl
 import threading
+import time
 
 import redis
 import structlog
@@ -18,6 +19,7 @@ from planyard.db import database_url
 from planyard.settings import Settings
 
 TURN_TASK = "run.turn"
+_FULL_SECONDS = 0.02
 
 log = structlog.get_logger()
 
@@ -124,6 +126,9 @@ class Waker:
         if level or wanted > self._room:
             waiting = self._redis.llen(self._queue)
             wanted, self._room = max(wanted, level - waiting), self._most - waiting
+        if wanted > 0 >= self._room:
+            # A full queue takes a while to empty, so there is no need to look at it for every submission.
+            time.sleep(_FULL_SECONDS)
         for _ in range(min(wanted, self._room)):
             self.celery.send_task(TURN_TASK, ignore_result=True, argsrepr="()", kwargsrepr="{}")
             self._room -= 1

@@ -63,7 +63,13 @@ def find_repo(session: Session, actor: Actor, name: str) -> Repo:
     """Another team's repository looks the same as none."""
     if repo := session.scalar(visible_repos(actor).where(Repo.name == name)):
         return repo
-    raise NotFound(f"There is no repository named '{name}' for your team. An admin adds one with `planyard repos add`.")
+    raise unknown_repo(name)
+
+
+def unknown_repo(name: str) -> NotFound:
+    return NotFound(
+        f"There is no repository named '{name}' for your team. An admin adds one with `planyard repos add`."
+    )
 
 
 def _apply(session: Session, repo: Repo, change: RepoChange) -> None:

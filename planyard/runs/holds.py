@@ -18,7 +18,8 @@ from planyard.queue import wake_after_commit
 EVERY_MODEL = "*"
 # A probe may end without a call, so another follows after this long.
 _PROBE_SECONDS = 2
-_RECENT = Query(select(ProviderHold).where(ProviderHold.until > seconds_from_now(-_PROBE_SECONDS)))
+_recent = select(ProviderHold).where(ProviderHold.until > seconds_from_now(-_PROBE_SECONDS))
+_RECENT, ANY_RECENT = Query(_recent), _recent.exists()
 
 
 def place(session: Session, scope: str, code: str, reason: str, seconds: float, by_probe: bool) -> None:

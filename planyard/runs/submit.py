@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
+from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from pydantic import BaseModel
@@ -31,18 +32,18 @@ from planyard.db.direct import Query, given, insert_row
 from planyard.errors import Conflict, Invalid
 from planyard.queue import wake_after_commit
 from planyard.repos.overview import LIKELY_BYTES, OVERVIEW_BYTES
-from planyard.repos.registry import find_repo, visible_repos
+from planyard.repos.registry import unknown_repo, visible_repos
 from planyard.runtime import Runtime
 
 _HISTORY_RUNS = 50
-_TEAM = Query(select(Team.cost_centre, Team.monthly_budget_usd).where(Team.id == given("id")))
 _RECENT_COSTS = (
     select(Run.cost_usd)
     .where(Run.setup_sha256 == given("setup"), Run.status == "succeeded")
     .order_by(Run.finished_at.desc())
     .limit(_HISTORY_RUNS)
 )
-_HISTORY = Query(select(func.array(_RECENT_COSTS.scalar_subquery())).where(FrozenSetup.sha256 == given("setup")))
+_PAST_COSTS = select(func.array(_RECENT_COSTS.scalar_subquery())).where(FrozenSetup.sha256 == given("setup"))
+_HISTORY = Query(_PAST_COSTS)
 
 
 def submit_run(session: Session, runtime: Runtime, actor: Actor, new: NewRun, idempotency_key: str | None) -> UUID:
@@ -80,6 +81,15 @@ class Frozen:
     opening_tokens: int
 
 
+class _Account(NamedTuple):
+    """What a run takes from its repository and its team."""
+
+    repo_id: UUID
+    default_ref: str | None
+    cost_centre: str | None
+    monthly_budget_usd: Decimal | None
+
+
 class Intake:
     """Checks and stores one submission, looking up each repository and profile once."""
 
@@ -87,13 +97,9 @@ class Intake:
         self._session, self._runtime, self._actor = session, runtime, actor
         self._lane = batch.lane if batch else "live"
         self._priority = SINGLE if batch is None else ECONOMY if batch.lane == "economy" else LIVE_BATCH
-        ((self._cost_centre, monthly_budget),) = _TEAM.all(session, id=actor.team_id)
+        self._batch_budget = batch.budget_usd if batch else None
         runtime.prices.refresh(session)
-        self._shared_caps = {
-            "The batch's budget": batch.budget_usd if batch else None,
-            "The team's monthly budget": monthly_budget,
-        }
-        self._repos: dict[str, Repo] = {}
+        self._accounts: dict[str, _Account] = {}
         self._setups: dict[tuple[object, ...], Frozen] = {}
         # None for a setup that has yet to be stored.
         self._history: dict[str, list[Decimal] | None] = {}
@@ -101,15 +107,17 @@ class Intake:
 
     def row(self, new: NewRun) -> Json:
         settings = self._runtime.settings
-        if new.repo not in self._repos:
-            found = _repo_named(self._actor).scalar(self._session, name=new.repo)
-            # The registry words the refusal.
-            self._repos[new.repo] = found or find_repo(self._session, self._actor, new.repo)
-        repo, name = self._repos[new.repo], new.profile or settings.default_profile
+        name = new.profile or settings.default_profile
         frozen = self._frozen(name, new.model, new.effort)
+        account = self._account(new.repo, frozen.sha256)
         minimum, expected = self._estimate(frozen, new.request)
         budget = settings.default_budget_usd if new.budget_usd is None else new.budget_usd
-        for whose, cap in {"The budget": budget, **self._shared_caps}.items():
+        caps = {
+            "The budget": budget,
+            "The batch's budget": self._batch_budget,
+            "The team's monthly budget": account.monthly_budget_usd,
+        }
+        for whose, cap in caps.items():
             if cap is not None and cap < minimum:
                 raise Invalid(
                     f"{whose} of ${decimal_string(cap)} is too small: "
@@ -120,9 +128,9 @@ class Intake:
             "team_id": self._actor.team_id,
             "key_id": self._actor.key_id,
             "requested_by": self._actor.name,
-            "cost_centre": self._cost_centre or "",
-            "repo_id": repo.id,
-            "ref": new.ref or repo.default_ref,
+            "cost_centre": account.cost_centre or "",
+            "repo_id": account.repo_id,
+            "ref": new.ref or account.default_ref,
             "priority": self._priority,
             "title": title_of(new.request),
             "request": new.request,
@@ -156,6 +164,15 @@ class Intake:
         """What the latest such plans cost, cheapest first, and what the next is expected to."""
         frozen = self._frozen(profile or self._runtime.settings.default_profile, model, effort)
         return self._past_costs(frozen.sha256), self._estimate(frozen, "")[1]
+
+    def _account(self, repo: str, sha256: str) -> _Account:
+        """Brings the setup's history too, so that a single run needs one lookup."""
+        if repo not in self._accounts:
+            if (found := _account_query(self._actor).first(self._session, name=repo, setup=sha256)) is None:
+                raise unknown_repo(repo)
+            self._accounts[repo] = _Account(*found[:-1])
+            self._history.setdefault(sha256, found[-1])
+        return self._accounts[repo]
 
     def _frozen(self, name: str, model: str | None, effort: Effort | None) -> Frozen:
         key = (name, model, effort)
@@ -191,8 +208,10 @@ def title_of(request: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _repo_named(actor: Actor) -> Query[Repo]:
-    return Query(visible_repos(actor).where(Repo.name == given("name")))
+def _account_query(actor: Actor) -> Query[UUID, str | None, str | None, Decimal | None, list[Decimal]]:
+    repo = visible_repos(actor).where(Repo.name == given("name"), Team.id == actor.team_id)
+    history = _PAST_COSTS.scalar_subquery()
+    return Query(repo.with_only_columns(Repo.id, Repo.default_ref, Team.cost_centre, Team.monthly_budget_usd, history))
 
 
 @lru_cache(maxsize=256)

@@ -31,9 +31,11 @@ from planyard.runs import holds
 from planyard.runs.search import matching_runs
 from planyard.settings import Settings
 
-_JOINED = {"repo", "team", "simulated"}
+_OWN_FIELDS = RunSummary.model_fields.keys() - {"repo", "team", "simulated"}
 _NAMED = union_all(select(Repo.id, Repo.name), select(Team.id, Team.name)).subquery()
-_NAMES: Query[UUID, str] = Query(select(_NAMED.c.id, _NAMED.c.name).where(_NAMED.c.id == any_(given("ids"))))
+_NAMES: Query[UUID, str, bool] = Query(
+    select(_NAMED.c.id, _NAMED.c.name, holds.ANY_RECENT).where(_NAMED.c.id == any_(given("ids")))
+)
 
 
 def find_run(session: Session, actor: Actor, run_id: UUID, lock: bool = False) -> Run:
@@ -87,11 +89,12 @@ def events_since(session: Session, actor: Actor, run_id: UUID, seq: int) -> tupl
 
 
 def _summaries(session: Session, settings: Settings, actor: Actor, runs: Sequence[Run]) -> list[Json]:
-    name_of = dict(_NAMES.all(session, ids=list({id for run in runs for id in (run.repo_id, run.team_id)})))
-    held = holds.by_scope(session) if any(run.due_at for run in runs) else {}
+    named = _NAMES.all(session, ids=list({id for run in runs for id in (run.repo_id, run.team_id)}))
+    name_of = {id: name for id, name, _ in named}
+    held = holds.by_scope(session) if any(is_held for *_, is_held in named) else {}
     summaries = []
     for run in runs:
-        fields = {name: getattr(run, name) for name in RunSummary.model_fields.keys() - _JOINED}
+        fields = {name: getattr(run, name) for name in _OWN_FIELDS}
         fields.update(repo=name_of[run.repo_id], team=name_of[run.team_id], simulated=settings.simulate)
         fields["cost_centre"] = run.cost_centre or None
         # A hold is stored once, not written to each of the thousands of runs behind it.
