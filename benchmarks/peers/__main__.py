@@ -33,10 +33,10 @@ def spread(values, digits=0):
     return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def turns():
+def turns(**pace):
     """Turns per worker CPU-second. Each round gives every contender the same number of runs at once."""
     with Bench() as bench:
-        server = bench.new_server()
+        server = bench.new_server(**pace)
         ours = bench.planyard(server, SLOTS)
         contenders = {
             "Planyard": ours,
@@ -70,6 +70,11 @@ def turns():
             f"{spread([1 / seconds for seconds in worker])}; {1000 * median(worker):.1f} ms a turn, "
             f"and {1000 * median(postgres):.1f} ms in Postgres; Planyard does {median(worker) / own:.2f}x",
         )
+
+
+def paced():
+    """The same, with a response's deltas arriving one by one over three seconds, as a model writes them."""
+    return ((f"paced: {name}", figure) for name, figure in turns(seconds=3, paced=True))
 
 
 def in_flight(bench, runs=500):
@@ -245,7 +250,7 @@ def fleet():
         yield "team's month locked per turn", f"{1000 * held:.1f} ms"
 
 
-MEASURES = {measure.__name__: measure for measure in (turns, flight, gap, submit, scale, streams, start, fleet)}
+MEASURES = {measure.__name__: measure for measure in (turns, paced, flight, gap, submit, scale, streams, start, fleet)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)

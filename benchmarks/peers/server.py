@@ -19,18 +19,21 @@ _TICKET = re.compile(rf"{TICKET}(\d+)".encode())
 
 
 def _canned(turn):
-    """The response up to its last delta, and its end. Each event is an HTTP chunk, as when a server streams."""
+    """The response's events up to its last delta, and its end. Each is an HTTP chunk, as when a server streams."""
     events = events_of(response(turn), SETUP.profile.executor)
     chunks = [f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events]
     framed = [b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""]]
-    return _HEAD + b"".join(framed[:-4]), b"".join(framed[-4:])
+    return [_HEAD, *framed[:-4]], b"".join(framed[-4:])
 
 
 class CannedServer:
-    """Takes about `seconds` over each response. With `hold_last`, it never finishes a conversation's last."""
+    """Takes about `seconds` over each response. With `hold_last`, it never finishes a conversation's last.
 
-    def __init__(self, seconds=0, hold_last=False):
-        self._seconds, self._hold_last = seconds, hold_last
+    With `paced`, those seconds are spread between the deltas, which are otherwise sent together.
+    """
+
+    def __init__(self, seconds=0, hold_last=False, paced=False):
+        self._seconds, self._hold_last, self._paced = seconds, hold_last, paced
         self._responses = {turn: _canned(turn) for turn in range(1, TURNS + 1)}
         self._random = random.Random(0)
         self._ended_at = {}
@@ -58,11 +61,20 @@ class CannedServer:
             self.gaps.append(time.monotonic() - ended_at)
         self.requests[ticket, turn] += 1
         self.largest = max(self.largest, len(body))
-        transport.write(self._responses[turn][0])
+        events = self._responses[turn][0]
+        self._write(iter(events if self._paced else [b"".join(events)]), ticket, turn, transport)
+
+    def _write(self, pieces, ticket, turn, transport):
+        piece = next(pieces, None)
+        if piece is None or transport.is_closing():
+            self._answer(ticket, turn, transport)
+            return
+        transport.write(piece)
         if self._hold_last and turn == TURNS:
             self.held += 1
         else:
-            self._loop.call_later(self._seconds * self._random.uniform(0.5, 1.5), self._answer, ticket, turn, transport)
+            pause = self._seconds / len(self._responses[turn][0]) if self._paced else self._seconds
+            self._loop.call_later(pause * self._random.uniform(0.5, 1.5), self._write, pieces, ticket, turn, transport)
 
     def _answer(self, ticket, turn, transport):
         if not transport.is_closing():

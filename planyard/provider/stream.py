@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from functools import partial
@@ -21,8 +22,10 @@ _decode = json.JSONDecoder().raw_decode
 
 class Stream:
     def __init__(self, request: Json, betas: list[str], listener: Listener | None = None) -> None:
-        self._body = to_json({**request, "stream": True})
-        self._headers = {"anthropic-beta": ",".join(betas)} if betas else {}
+        self._body = [to_json({**request, "stream": True})]
+        self._headers = {"content-length": str(len(self._body[0]))}
+        if betas:
+            self._headers["anthropic-beta"] = ",".join(betas)
         self.assembly = Assembly(listener)
         self.request_id: str | None = None
         # Done once the model has begun to answer.
@@ -42,11 +45,15 @@ class Stream:
         """What `beta.messages.create` sends."""
         return await client.post(
             "/v1/messages?beta=true",
-            content=self._body,
+            # Signing for AWS needs plain bytes, which the SDK then keeps until the response ends.
+            content=self._body.pop() if isinstance(client, anthropic.AsyncAnthropicAWS) else self._give_up_body(),
             options={"headers": self._headers},
             cast_to=httpx2.Response,
             stream=True,
         )
+
+    async def _give_up_body(self) -> AsyncIterator[bytes]:
+        yield self._body.pop()
 
     async def _read(self, response: httpx2.Response) -> None:
         self.request_id = response.headers.get("request-id")

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shutil
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pygit2
+from cachetools import TTLCache, cached
 from filelock import FileLock
 
 from models.tables import Repo
@@ -26,6 +28,8 @@ _HEAD = "refs/origin/HEAD"
 _REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", f"+HEAD*:{_HEAD}*")
 _FULL_HASH = re.compile(r"[0-9a-f]{40}")
 _RECENT_PINS = 10_000
+# An open mirror holds its packs' file descriptors.
+_MOST_OPEN, _OPEN_SECONDS = 16, 60
 # Serving a fetch runs nothing from the repository's own settings, so its owner does not matter.
 _ANY_OWNER = "--upload-pack=git -c safe.directory='*' upload-pack"
 
@@ -65,7 +69,7 @@ class Mirrors:
     def tree(self, repo: Repo, pin: Pin) -> Tree:
         """Fetches the commit if another home pinned it."""
         mirror = self._path(repo)
-        if not mirror.exists() or pin.commit not in (repository := pygit2.Repository(mirror)):
+        if (repository := _holding(mirror, pin.commit)) is None:
             with self._locked(repo):
                 if not _find(mirror, pin.commit) and not pin.snapshot:
                     self._fetch(mirror, repo, pin.commit)
@@ -146,6 +150,20 @@ def mirror_path(settings: Settings, source: str) -> Path:
 
 def lock_of(mirror: Path) -> FileLock:
     return FileLock(mirror.with_suffix(".lock"), poll_interval=0.01)
+
+
+def _holding(mirror: Path, commit: str) -> pygit2.Repository | None:
+    try:
+        repository = _opened(mirror, (mirror / "HEAD").stat().st_mtime_ns)
+    except FileNotFoundError:
+        return None
+    return repository if repository.odb.exists(commit) else None
+
+
+@cached(TTLCache(_MOST_OPEN, _OPEN_SECONDS), lock=threading.Lock())
+def _opened(mirror: Path, _made_at: int) -> pygit2.Repository:
+    """Kept open between turns. `_made_at` tells a mirror from an earlier one in its place."""
+    return pygit2.Repository(mirror)
 
 
 def _find(mirror: Path, ref: str) -> str | None:
