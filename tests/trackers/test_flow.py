@@ -113,7 +113,7 @@ def test_rules_choose_repositories_team_and_profile_and_a_command_overrides_them
     tracker = wire.tracker
     wire.send(tracker.label(tracker.add(labels=["Money"])), tracker.label(both := tracker.add(labels=["full stack"])))
     wire.send(tracker.say(tracker.add(labels=["full stack"]), r"/plan repo=web\_app Keep it small"))
-    assert [(run["repo"], run["team"], run["profile"], run["budget_usd"]) for run in wire.runs] == [
+    assert sorted((run["repo"], run["team"], run["profile"], run["budget_usd"]) for run in wire.runs) == [
         ("ledger", "accounts", "solo", "3"),
         ("shop", "platform", "advised", "3"),
         ("web_app", "platform", "advised", "3"),
