@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from models.batches import ImportOptions, SkippedRow
 from planyard.errors import Invalid
-from planyard.tabular.read import Row, Table, normalised, pairs, read_table
+from planyard.tabular.read import pairs, read_table
+from planyard.tabular.rows import Row, Table, normalised
 
 FIELDS = {
     "title": "title|summary|resumo|resumen|zusammenfassung|résumé|titel|titre|título subject|issuetitle name|task",

@@ -121,6 +121,7 @@ def unique_name(session: Session, kind: str, name: str) -> Iterator[None]:
 
 
 Row = TypeVar("Row")
+BAD_CURSOR = "cursor: pass the next_cursor of the previous page, unchanged."
 
 
 def newest_first(
@@ -132,7 +133,7 @@ def newest_first(
             created_at, last_id = json.loads(base64.urlsafe_b64decode(cursor))
             last = tuple_(literal(datetime.fromisoformat(created_at)), literal(UUID(last_id)))
         except (ValueError, TypeError, AttributeError):
-            raise Invalid("cursor: pass the next_cursor of the previous page, unchanged.") from None
+            raise Invalid(BAD_CURSOR) from None
         query = query.where(tuple_(table.created_at, table.id) < last)
     query = query.order_by(table.created_at.desc(), table.id.desc()).limit(limit + 1)
     rows: Sequence[Any] = session.scalars(query).all()

@@ -17,7 +17,7 @@ from planyard.access.teams import find_team
 from planyard.billing.budgets import lock_month, month_of
 from planyard.billing.iterations import prompt_tokens
 from planyard.billing.prices import PriceList, Terms, canonical, cost
-from planyard.db import copy_rows
+from planyard.db import BAD_CURSOR, copy_rows
 from planyard.errors import Invalid
 from planyard.reports.periods import midnight, month_named, span_of
 from planyard.runs.views import find_run
@@ -87,7 +87,7 @@ def list_adjustments(session: Session, actor: Actor, cursor: str | None, limit: 
     query = select(LedgerRow, Team.name).join(Team, Team.id == LedgerRow.team_id).where(LedgerRow.attempt_id.is_(None))
     if cursor:
         if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-            raise Invalid("cursor: pass the next_cursor of the previous page, unchanged.")
+            raise Invalid(BAD_CURSOR)
         query = query.where(LedgerRow.id < int(cursor))
     items = [_view(row, team) for row, team in session.execute(query.order_by(LedgerRow.id.desc()).limit(limit + 1))]
     return Page(items=items[:limit], next_cursor=str(items[limit - 1].id) if len(items) > limit else None)

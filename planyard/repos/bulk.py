@@ -12,7 +12,8 @@ from planyard.access.actors import Actor
 from planyard.errors import Invalid, NotFound, PlanyardError, describe_faults, describe_rows
 from planyard.repos import registry
 from planyard.repos.sources import name_for
-from planyard.tabular.read import Row, Table, read_table
+from planyard.tabular.read import read_table
+from planyard.tabular.rows import Row, Table
 
 _FIELDS = {
     "source": "source cloneurl|httpurltorepo|giturl url sshurl|sshurltorepo",
