@@ -2,7 +2,7 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, StringConstraints
 
@@ -39,8 +39,6 @@ Money = Annotated[Decimal, PlainSerializer(decimal_string, return_type=str, when
 Budget = Annotated[Money, Field(ge=0, le=10**9, decimal_places=8)]
 Percent = Annotated[Money, Field(ge=0, le=1000, decimal_places=4)]
 
-Item = TypeVar("Item")
-
 
 class Input(BaseModel):
     """What users write. A misspelt field is an error, since ignoring `budget` would spend their money."""
@@ -48,6 +46,6 @@ class Input(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Page(BaseModel, Generic[Item]):
+class Page[Item](BaseModel):
     items: list[Item]
     next_cursor: str | None = None

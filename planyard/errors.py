@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+lazy from models.fields import NAME_PATTERN  # Pydantic is slow to import, and `--help` needs none of it
+
 
 class PlanyardError(Exception):
     status = 500
@@ -38,8 +40,6 @@ class Unavailable(PlanyardError):
 
 def describe_faults(faults: Iterable[Mapping[str, Any]], most: int = 20) -> str:
     """Pydantic's errors on one line, without the values, which may be secret or huge."""
-    from models.fields import NAME_PATTERN  # Pydantic is slow to import, and `--help` needs none of it
-
     in_words = {
         NAME_PATTERN: "use ASCII letters, digits, '.', '_' or '-', starting with a letter or a digit",
         "^https?://": "it must start with https:// or http://",

@@ -23,11 +23,10 @@ from planyard.repos.registry import find_repo
 from planyard.runs.submit import Intake
 from planyard.runtime import Runtime
 from planyard.settings import Settings
+lazy from planyard.repos.history import past_changes  # loads numpy, which most routes do not need
 
 
 def start_evaluation(runtime: Runtime, actor: Actor, new: NewEvaluation) -> UUID:
-    from planyard.repos.history import past_changes  # loads numpy, which most routes do not need
-
     actor.require("spend")
     with runtime.transaction() as session:
         repo = find_repo(session, actor, new.repo)

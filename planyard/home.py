@@ -16,7 +16,7 @@ class Home:
     path: Path
 
     @classmethod
-    def find(cls) -> "Home":
+    def find(cls) -> Home:
         named = os.environ.get("PLANYARD_HOME") or platformdirs.user_data_dir("planyard")
         return cls(Path(named).expanduser().resolve())
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 import structlog
 from sqlalchemy.orm import Session
@@ -16,8 +15,6 @@ from planyard.live import CHANGED, LiveFeed
 from planyard.queue import Waker
 from planyard.repos.mirror import Mirrors
 from planyard.settings import Settings
-
-Value = TypeVar("Value")
 
 log = structlog.get_logger()
 
@@ -51,7 +48,7 @@ class Runtime:
         """For a lone read, which needs no BEGIN and COMMIT."""
         return Session(self._autocommit)
 
-    def persist(self, work: Callable[[Session], Value]) -> Value:
+    def persist[Value](self, work: Callable[[Session], Value]) -> Value:
         """Commit `work`, however long Postgres is away. It may run again after a commit whose reply was lost."""
 
         def once() -> Value:

@@ -3,28 +3,24 @@
 import time
 from contextlib import suppress
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 import psycopg.errors
 from sqlalchemy import URL, Connection, Engine, func, select, text
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError, IntegrityError, OperationalError
+lazy from alembic.command import upgrade
+lazy from alembic.config import Config  # slow to import, and most starts have nothing to migrate
 
 from models.tables import Installation
 from planyard.db import connect, database_url
 from planyard.errors import Conflict, Unavailable
 from planyard.settings import Settings
 
-if TYPE_CHECKING:
-    from alembic.config import Config
-
 _MIGRATION_LOCK = 0x706C616E
 _STARTUP_SECONDS = 30
 
 
-def alembic_config() -> "Config":
-    from alembic.config import Config  # slow to import, and most starts have nothing to migrate
-
+def alembic_config() -> Config:
     config = Config()
     config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
     return config
@@ -46,8 +42,6 @@ def migrate(settings: Settings) -> None:
         with engine.begin() as connection:
             connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             if _revision(connection) < head_revision():
-                from alembic.command import upgrade
-
                 config = alembic_config()
                 config.attributes["connection"] = connection
                 upgrade(config, "head")

@@ -128,7 +128,7 @@ def load_settings(home: Home | None = None) -> Settings:
 def _read_config(home: Home) -> dict[str, Any]:
     try:
         return tomllib.loads(home.config_file.read_text("utf-8-sig"), parse_float=Decimal)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return {}
     except (OSError, ValueError) as error:
         raise Invalid(f"Cannot read {home.config_file} as UTF-8 TOML: {error}") from None

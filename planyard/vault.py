@@ -16,7 +16,7 @@ def seal(settings: Settings, secret: str) -> str:
 def unseal(settings: Settings, sealed: str, what: str) -> str:
     try:
         return _cipher(settings).decrypt(sealed).decode()
-    except (InvalidToken, Conflict):
+    except InvalidToken, Conflict:
         raise Unavailable(
             f"Cannot decrypt {what}. "
             "Give this process the PLANYARD_SECRET_KEY that it was stored with, or store it again."

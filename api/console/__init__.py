@@ -5,6 +5,7 @@ from starlette.staticfiles import StaticFiles
 
 from api.console import batches, new_plan, reference, run, runs, sign_in, spend, status
 from api.console.pages import STATIC
+lazy from planyard.access.oidc import Provider  # slow to import
 
 PAGES = (sign_in, new_plan, runs, run, batches, spend, status, reference)
 
@@ -15,6 +16,4 @@ def add_console(app: FastAPI) -> None:
             app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     if (settings := app.state.runtime.settings).oidc_issuer:
-        from planyard.access.oidc import Provider  # slow to import
-
         app.state.identity_provider = Provider(settings)

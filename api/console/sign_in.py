@@ -1,7 +1,7 @@
 """Signing in and out: with a one-time link, a key, or OpenID Connect."""
 
 import re
-from typing import TYPE_CHECKING, cast
+from typing import cast
 from urllib.parse import parse_qsl, urlencode, urlsplit
 from uuid import UUID
 
@@ -22,9 +22,7 @@ from api.dependencies import Service
 from planyard.access import sign_ins
 from planyard.access.keys import authenticate
 from planyard.errors import NotFound, PlanyardError, Unauthenticated
-
-if TYPE_CHECKING:
-    from planyard.access.oidc import Provider
+lazy from planyard.access.oidc import Provider, keys_for
 
 public, private = ROUTERS = public_pages(), private_pages()
 
@@ -71,8 +69,6 @@ def go_to_provider(request: Request, next: str = "/") -> Response:
 def come_back_from_provider(
     request: Request, runtime: Service, state: str = "", code: str = "", error: str = "", error_description: str = ""
 ) -> Response:
-    from planyard.access.oidc import keys_for
-
     flow = dict(parse_qsl(read_cookie(request, _FLOW) or ""))
     next = flow.get("next", "/")
     try:
@@ -106,7 +102,7 @@ def switch_team(key_id: UUID, runtime: Service, visitor: SignedIn) -> Response:
     return redirect("/")
 
 
-def _provider(request: Request) -> "Provider":
+def _provider(request: Request) -> Provider:
     if not hasattr(request.app.state, "identity_provider"):
         raise NotFound("Single sign-on is not set up here. Sign in with a key.")
     return cast("Provider", request.app.state.identity_provider)

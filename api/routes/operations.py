@@ -7,6 +7,7 @@ from api.dependencies import Caller, Service
 from models.fields import Page
 from models.health import Check, DoctorOptions, Liveness, Readiness
 from planyard import health
+lazy from planyard.doctor import examine  # loads the Anthropic SDK, which no other route needs
 
 router = APIRouter(tags=["operations"])
 
@@ -36,6 +37,4 @@ def metrics(runtime: Service, actor: Caller) -> Response:
 
 @router.post("/v1/doctor")
 def doctor(options: DoctorOptions, runtime: Service, actor: Caller) -> Page[Check]:
-    from planyard.doctor import examine  # loads the Anthropic SDK, which no other route needs
-
     return Page(items=examine(runtime, actor, options))

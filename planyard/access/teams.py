@@ -1,6 +1,5 @@
 """Finding teams, and what belongs to them. Managing them involves budgets and runs, and is in `planyard.teams`."""
 
-from typing import TypeVar
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, select, true
@@ -10,8 +9,6 @@ from sqlalchemy.orm import Session
 from models.tables import Batch, Run, Team
 from planyard.access.actors import Actor
 from planyard.errors import NotFound
-
-Owned = TypeVar("Owned", Run, Batch)
 
 live_teams = select(Team).where(Team.removed_at.is_(None))
 
@@ -27,7 +24,9 @@ def ensure_team(session: Session, name: str) -> Team:
     return find_team(session, name)
 
 
-def find_visible(session: Session, actor: Actor, table: type[Owned], id: UUID, lock: bool = False) -> Owned:
+def find_visible[Owned: (Run, Batch)](
+    session: Session, actor: Actor, table: type[Owned], id: UUID, lock: bool = False
+) -> Owned:
     """Another team's looks the same as none."""
     row = session.get(table, id, with_for_update={"key_share": True} if lock else None)
     if row is None or not actor.sees_team(row.team_id):
@@ -35,7 +34,7 @@ def find_visible(session: Session, actor: Actor, table: type[Owned], id: UUID, l
     return row
 
 
-def is_visible(actor: Actor, table: type[Owned]) -> ColumnElement[bool]:
+def is_visible[Owned: (Run, Batch)](actor: Actor, table: type[Owned]) -> ColumnElement[bool]:
     return true() if actor.can("see_all_teams") else table.team_id == actor.team_id
 
 

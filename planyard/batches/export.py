@@ -4,6 +4,7 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from itertools import batched
 from uuid import UUID
 
 from sqlalchemy import select
@@ -59,13 +60,9 @@ def _entries(runtime: Runtime, batch_id: UUID) -> Iterator[_Entry]:
     with runtime.transaction() as session:
         ids = session.scalars(select(Run.id).where(Run.batch_id == batch_id).order_by(Run.created_at)).all()
     query = select(Run, Repo.name, StoredPlan).join(Repo, Repo.id == Run.repo_id).outerjoin(StoredPlan, LATEST_PLAN)
-    for start in range(0, len(ids), _PAGE):
+    for some in batched(ids, _PAGE, strict=False):
         with runtime.transaction() as session:
-            page = (
-                query.where(Run.id.in_(ids[start : start + _PAGE]))
-                .options(undefer(Run.request))
-                .order_by(Run.created_at)
-            )
+            page = query.where(Run.id.in_(some)).options(undefer(Run.request)).order_by(Run.created_at)
             rows = session.execute(page).all()
         yield from ((run, repo, stored) for run, repo, stored in rows)
 

@@ -8,7 +8,7 @@ from planyard.cli import access, batches, connections, finance, insight, outbox,
 from planyard.errors import PlanyardError
 from planyard.text import printable
 
-# Commands import what they need when they run, so that `--help` and mistakes answer at once.
+# Commands import what they need lazily, so that `--help` and mistakes answer at once.
 app = typer.Typer(
     help="Turn feature requests into implementation plans that are checked against the repository.",
     no_args_is_help=True,

@@ -3,10 +3,15 @@
 from typing import Annotated, Any
 
 import typer
+lazy from pydantic import ValidationError
 
 from planyard.cli.options import AsJson, Simulate, connect, dollars, given, group
 from planyard.cli.output import print_json, show
 from planyard.errors import Invalid, describe_faults
+lazy from models.admin import NewKey
+lazy from planyard.access.keys import issue_key
+lazy from planyard.cli.client import settings_for
+lazy from planyard.cli.service import migrated_database
 
 team_commands = group("Manage teams and their monthly budgets.")
 key_commands = group("Manage API keys.")
@@ -87,11 +92,6 @@ def create_key(
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it, once. Without PLANYARD_URL this goes straight to the database."""
-    from pydantic import ValidationError
-
-    from models.admin import NewKey
-    from planyard.cli.client import settings_for
-
     try:
         new = NewKey.model_validate({"team": team, "role": role, "name": name})
     except ValidationError as error:
@@ -101,9 +101,6 @@ def create_key(
         with connect(settings.simulate) as api:
             created = api.call("POST", "/v1/keys", body=new.model_dump())
     else:
-        from planyard.access.keys import issue_key
-        from planyard.cli.service import migrated_database
-
         with migrated_database(settings) as session:
             created = issue_key(session, new).model_dump(mode="json")
     if as_json:

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import nullcontext
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -28,9 +28,9 @@ from planyard.cli.output import note, print_json, print_table, show
 from planyard.cli.repos import registered_name
 from planyard.cli.spending import cancelled_if_left, spending
 from planyard.errors import Invalid
-
-if TYPE_CHECKING:
-    from planyard.cli.client import Api
+lazy from planyard.cli.client import Api
+lazy from planyard.cli.deadlines import parse_deadline
+lazy from planyard.cli.progress import follow_batch
 
 commands = group("Plan a whole backlog, or one request across many repositories, under one budget.")
 
@@ -75,15 +75,13 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Queue a file of tickets, or one request for many repositories. List options can be repeated."""
-    from planyard.cli.deadlines import parse_deadline
-
     if (file is None) == (request is None):
         raise Invalid("Give a file of tickets, or --request with --repo or --tag.")
     data = read_upload(file) if file else None
     options = given(profile=profile, ref=ref, lane=lane, budget_usd=dollars(budget), replan=replan, dry_run=dry_run)
     options |= given(deadline=deadline and parse_deadline(deadline).isoformat())
 
-    def send(api: "Api") -> Any:
+    def send(api: Api) -> Any:
         repos = [*(_selector(api, name) for name in repo or ()), *(f"tag:{name}" for name in tag or ())]
         if data is None:
             return api.call("POST", "/v1/batches", body={**options, "request": request, "repos": repos})
@@ -114,7 +112,7 @@ def submit(
             show(batch, _COLUMNS, as_json)
 
 
-def _selector(api: "Api", name: str) -> str:
+def _selector(api: Api, name: str) -> str:
     """The home's owner may also give a path or a URL."""
     return (
         registered_name(api, name)
@@ -154,15 +152,13 @@ def _print_preview(preview: dict[str, Any]) -> None:
         )
 
 
-def _follow(api: "Api", batch: dict[str, Any]) -> dict[str, Any]:
-    from planyard.cli.progress import follow_batch
-
+def _follow(api: Api, batch: dict[str, Any]) -> dict[str, Any]:
     if api.stack:
         api.stack.start_worker()
     return follow_batch(api, batch["id"])
 
 
-def _finish(api: "Api", batch: dict[str, Any], as_json: bool) -> None:
+def _finish(api: Api, batch: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(batch)
     else:

@@ -39,7 +39,7 @@ def settings_for(simulate: bool | None, follow_up: bool = True) -> Settings:
 
 
 @contextmanager
-def connect(simulate: bool | None, worker: bool = False) -> Iterator["Api"]:
+def connect(simulate: bool | None, worker: bool = False) -> Iterator[Api]:
     settings = settings_for(simulate)
     if not settings.url:
         with Stack(settings) as stack, as_owner(stack, stack.start(worker)) as api:
@@ -58,7 +58,7 @@ def connect(simulate: bool | None, worker: bool = False) -> Iterator["Api"]:
 
 
 @contextmanager
-def as_owner(stack: Stack, socket: Path) -> Iterator["Api"]:
+def as_owner(stack: Stack, socket: Path) -> Iterator[Api]:
     transport = httpx2.HTTPTransport(uds=str(socket), verify=False)
     with httpx2.Client(base_url="http://planyard", transport=transport, trust_env=False) as http:
         yield Api(http, stack.settings.home.owner_key, stack)

@@ -11,6 +11,7 @@ import typer
 from planyard.cli.options import AsJson, Simulate, connect, dollars, given, group, read_upload
 from planyard.cli.output import note, print_json, print_table, show
 from planyard.errors import Invalid
+lazy from planyard.settings import load_settings
 
 commands = group("Budgets, prices, adjustments, closing a month, and reconciling with Anthropic.")
 
@@ -251,8 +252,6 @@ def reconcile(
     as_json: AsJson = False,
 ) -> None:
     """Compare the ledger with Anthropic's usage and cost reports, by day and model."""
-    from planyard.settings import load_settings
-
     key = None if saved else load_settings().anthropic_admin_key
     body = given(workspace=workspace, api_key_id=api_key_id, admin_key=key and key.get_secret_value())
     body |= _dates(start, end, period) | {"pages": [page for file in saved or () for page in _pages_in(file)]}

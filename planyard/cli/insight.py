@@ -13,6 +13,7 @@ from planyard.cli.output import note, show
 from planyard.cli.repos import registered_name
 from planyard.cli.spending import cancelled_if_left, spending
 from planyard.errors import Invalid, PlanyardError
+lazy from planyard.cli.progress import follow_batch
 
 commands = typer.Typer()
 
@@ -51,7 +52,7 @@ def _piped_requests() -> Iterator[tuple[str, str]]:
         if line.strip():
             try:
                 request = json.loads(line.encode())["request"]
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise Invalid(f'Line {number} is not UTF-8 JSON of the form {{"request": TEXT}}.') from None
             yield f"Line {number}: ", request
 
@@ -68,8 +69,6 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Compare profiles on this repository: plan its recent commits from their messages, and score the files."""
-    from planyard.cli.progress import follow_batch
-
     body = given(commits=commits, ref=ref, budget_usd=dollars(budget))
     body.update(profiles=profiles.replace(",", " ").split(), efforts=efforts.replace(",", " ").split())
     with spending(simulate, follow_up=False) as (api, interrupts):

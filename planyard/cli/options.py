@@ -3,14 +3,13 @@
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from planyard.errors import Invalid
-
-if TYPE_CHECKING:
-    from planyard.cli.client import Api
+lazy from planyard.cli import client
+lazy from planyard.cli.client import Api
 
 _LARGEST_MB = 100
 
@@ -29,10 +28,8 @@ def group(help: str) -> typer.Typer:
     return typer.Typer(help=help, no_args_is_help=True, rich_markup_mode=None)
 
 
-def connect(simulate: bool | None, worker: bool = False) -> AbstractContextManager["Api"]:
-    from planyard.cli.client import connect
-
-    return connect(simulate, worker)
+def connect(simulate: bool | None, worker: bool = False) -> AbstractContextManager[Api]:
+    return client.connect(simulate, worker)
 
 
 def given(**fields: object) -> dict[str, Any]:

@@ -5,6 +5,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+lazy from rich.console import Console
+lazy from rich.markdown import Markdown
+
 from planyard.text import printable
 
 
@@ -20,9 +23,6 @@ def print_markdown(text: str) -> None:
     if not sys.stdout.isatty():
         print(text)
         return
-    from rich.console import Console
-    from rich.markdown import Markdown
-
     Console().print(Markdown(text, hyperlinks=False), "", width=min(Console().width, 110))
 
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -22,9 +22,9 @@ from planyard.cli.options import (
 )
 from planyard.cli.output import print_json, show
 from planyard.errors import Conflict, Invalid, NotFound
-
-if TYPE_CHECKING:
-    from planyard.cli.client import Api
+lazy from models.fields import NAME_PATTERN
+lazy from planyard.cli.client import Api
+lazy from planyard.repos.sources import is_url, name_for
 
 commands = group("Register the repositories that can be planned against.")
 credential_commands = group("Store the tokens and keys that fetch private repositories.")
@@ -45,8 +45,6 @@ _CREDENTIAL_COLUMNS = "name kind username app_id installation_id created_at"
 
 def local_source(source: str) -> str:
     """A folder as an absolute path, since workers do not share this command's current folder."""
-    from planyard.repos.sources import is_url
-
     path = Path(source).expanduser()
     return source if not source or (is_url(source) and not path.is_dir()) else str(path.resolve())
 
@@ -191,11 +189,8 @@ def remove_credential(name: str, simulate: Simulate = None) -> None:
         api.call("DELETE", "/v1/credentials", name)
 
 
-def registered_name(api: "Api", repo: str) -> str:
+def registered_name(api: Api, repo: str) -> str:
     """For the home's owner, a path or URL is registered on first use."""
-    from models.fields import NAME_PATTERN
-    from planyard.repos.sources import is_url, name_for
-
     if re.fullmatch(NAME_PATTERN, repo) and len(repo) <= 100:
         with suppress(NotFound):
             return str(api.call("GET", "/v1/repos", repo)["name"])

@@ -1,7 +1,7 @@
 """`plan` and `runs`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -10,9 +10,8 @@ from planyard.cli.options import AsJson, Ref, Repo, Simulate, connect, dollars, 
 from planyard.cli.output import note, print_json, show
 from planyard.cli.repos import registered_name
 from planyard.cli.spending import cancelled_if_left, spending, stop_if_account_is_at_fault
-
-if TYPE_CHECKING:
-    from planyard.cli.client import Api
+lazy from planyard.cli.client import Api
+lazy from planyard.cli.progress import follow, print_cost, print_run
 
 commands = group("List, follow and steer runs.")
 
@@ -42,9 +41,7 @@ def plan(
         _see_through(api, interrupts, lambda: api.call("POST", "/v1/runs", body=body), as_json)
 
 
-def _see_through(api: "Api", interrupts: Interrupts, submit: Callable[[], Any], as_json: bool) -> None:
-    from planyard.cli.progress import follow, print_run
-
+def _see_through(api: Api, interrupts: Interrupts, submit: Callable[[], Any], as_json: bool) -> None:
     with cancelled_if_left(api, interrupts, "/v1/runs", submit) as run:
         for event in follow(api, run, from_now=True):
             stop_if_account_is_at_fault(event)
@@ -77,8 +74,6 @@ def list_runs(
 @commands.command("show")
 def show_run(run_id: RunId, simulate: Simulate = None, as_json: AsJson = False) -> None:
     """Print a run's plan, cost and status."""
-    from planyard.cli.progress import print_run
-
     with connect(simulate) as api:
         print_run(api, run_id, as_json)
 
@@ -86,8 +81,6 @@ def show_run(run_id: RunId, simulate: Simulate = None, as_json: AsJson = False) 
 @commands.command()
 def usage(run_id: RunId, simulate: Simulate = None, as_json: AsJson = False) -> None:
     """Print a run's ledger, a row per iteration."""
-    from planyard.cli.progress import print_cost
-
     tokens = "input_tokens cache_creation_input_tokens cache_read_input_tokens output_tokens"
     with connect(simulate) as api:
         ledger = api.call("GET", "/v1/runs", run_id, "usage")
@@ -176,7 +169,7 @@ def stale(
     raise typer.Exit(found["stale"])
 
 
-def _go_on(api: "Api", run: dict[str, Any], watch: bool, as_json: bool) -> None:
+def _go_on(api: Api, run: dict[str, Any], watch: bool, as_json: bool) -> None:
     # With no worker up, the run would otherwise wait and spend at some later command.
     stranded = api.stack is not None and api.stack.lacks_worker and run["status"] in ("queued", "waiting")
     if not (watch or stranded):
@@ -187,9 +180,7 @@ def _go_on(api: "Api", run: dict[str, Any], watch: bool, as_json: bool) -> None:
     _watch(api, run, as_json, from_now=True)
 
 
-def _watch(api: "Api", run: dict[str, Any], as_json: bool, from_now: bool = False) -> None:
-    from planyard.cli.progress import follow, print_run
-
+def _watch(api: Api, run: dict[str, Any], as_json: bool, from_now: bool = False) -> None:
     Interrupts()
     for _ in follow(api, run, from_now):
         pass

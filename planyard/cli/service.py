@@ -6,19 +6,21 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy from dotenv import dotenv_values
+lazy from sqlalchemy.orm import Session
 
 from planyard.cli.interrupts import Interrupts
 from planyard.cli.options import AsJson, Simulate, connect, given
 from planyard.cli.output import note, show
 from planyard.errors import Invalid, PlanyardError
-
-if TYPE_CHECKING:
-    from sqlalchemy.orm import Session
-
-    from planyard.settings import Settings
+lazy from planyard import db, schema
+lazy from planyard.cli.client import as_owner, settings_for
+lazy from planyard.embedded.stack import Stack
+lazy from planyard.provider.keys import key_problem
+lazy from planyard.settings import Settings, load_settings
 
 commands = typer.Typer()
 
@@ -27,19 +29,12 @@ Port = Annotated[int | None, typer.Option(min=1, max=65535, help="8000 by defaul
 Slots = Annotated[int | None, typer.Option(min=1, max=2000, help="Turns to take at once; 32 by default.")]
 
 
-def _settings(**overrides: object) -> "Settings":
-    from planyard.settings import load_settings
-
+def _settings(**overrides: object) -> Settings:
     return load_settings().model_copy(update=given(**overrides))
 
 
 @contextmanager
-def migrated_database(settings: "Settings") -> Iterator["Session"]:
-    from sqlalchemy.orm import Session
-
-    from planyard import db, schema
-    from planyard.embedded.stack import Stack
-
+def migrated_database(settings: Settings) -> Iterator[Session]:
     with Stack(settings) as stack:
         schema.migrate(settings := stack.start_servers(redis=False))
         engine = db.connect(db.database_url(settings))
@@ -51,10 +46,6 @@ def migrated_database(settings: "Settings") -> Iterator["Session"]:
 @commands.command()
 def up(host: Host = None, port: Port = None, slots: Slots = None, simulate: Simulate = None) -> None:
     """Run the API and a worker, migrated and ready, until Ctrl-C."""
-    from planyard.cli.client import as_owner
-    from planyard.embedded.stack import Stack
-    from planyard.provider.keys import key_problem
-
     settings = _settings(host=host, port=port, slots=slots, simulate=simulate)
     if not settings.simulate and (problem := key_problem(settings)):
         note(f"{problem} Runs wait until then; --simulate needs no key.")
@@ -77,8 +68,6 @@ def up(host: Host = None, port: Port = None, slots: Slots = None, simulate: Simu
 @commands.command()
 def login(simulate: Simulate = None) -> None:
     """Print a one-time link that signs you in to the console."""
-    from planyard.cli.client import settings_for
-
     settings = settings_for(simulate)
     with connect(settings.simulate) as api:
         link = api.call("POST", "/v1/login-links")
@@ -104,15 +93,11 @@ def worker(
     _become(_settings(slots=slots, simulate=simulate), "workers", *arguments)
 
 
-def _become(settings: "Settings", module: str, *arguments: str) -> None:
-    from planyard.embedded.stack import Stack
-
+def _become(settings: Settings, module: str, *arguments: str) -> None:
     stack = Stack(settings)
     named = stack.start_servers()
     # Nobody else looks after an embedded database, or a simulated one.
     if not settings.database_url or settings.simulate:
-        from planyard import schema
-
         schema.migrate(named)
     stack.become(module, *arguments)
 
@@ -143,8 +128,6 @@ def init(
 
 
 def _add_variables(file: Path, wanted: dict[str, str]) -> None:
-    from dotenv import dotenv_values
-
     present = dotenv_values(file, encoding="utf-8-sig")
     lines = [f"{name}={value}" for name, value in wanted.items() if not present.get(name)]
     if "ANTHROPIC_API_KEY" not in present:

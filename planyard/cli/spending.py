@@ -2,25 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from planyard.cli.interrupts import Interrupts
 from planyard.cli.options import connect
 from planyard.cli.output import note
 from planyard.errors import PlanyardError
-
-if TYPE_CHECKING:
-    from planyard.cli.client import Api
-    from planyard.settings import Settings
+lazy from planyard.cli.client import Api, settings_for
+lazy from planyard.provider.keys import key_problem
+lazy from planyard.provider.send import Provider
+lazy from planyard.settings import Settings
 
 _TRY_THE_SIMULATOR = "To try Planyard without a key, add --simulate."
 
 
 @contextmanager
-def spending(simulate: bool | None, follow_up: bool = True, worker: bool = True) -> Iterator[tuple["Api", Interrupts]]:
+def spending(simulate: bool | None, follow_up: bool = True, worker: bool = True) -> Iterator[tuple[Api, Interrupts]]:
     """A connection whose key works. `follow_up` is whether a simulated `up` makes it simulated."""
-    from planyard.cli.client import settings_for
-
     settings, interrupts = settings_for(simulate, follow_up), Interrupts()
     if not settings.simulate and not settings.url:
         _check_key(settings)
@@ -29,7 +27,7 @@ def spending(simulate: bool | None, follow_up: bool = True, worker: bool = True)
 
 
 @contextmanager
-def cancelled_if_left(api: "Api", interrupts: Interrupts, collection: str, submit: Callable[[], Any]) -> Iterator[Any]:
+def cancelled_if_left(api: Api, interrupts: Interrupts, collection: str, submit: Callable[[], Any]) -> Iterator[Any]:
     """Left alone, what was submitted would resume, and spend, when a worker next starts."""
     submitted = None
     try:
@@ -51,13 +49,9 @@ def stop_if_account_is_at_fault(status: dict[str, Any]) -> None:
         raise PlanyardError(f"{status['reason']}\n{_TRY_THE_SIMULATOR}")
 
 
-def _check_key(settings: "Settings") -> None:
-    from planyard.provider.keys import key_problem
-
+def _check_key(settings: Settings) -> None:
     if problem := key_problem(settings):
         raise PlanyardError(f"{problem}\n{_TRY_THE_SIMULATOR}")
-    from planyard.provider.send import Provider
-
     with Provider(settings) as provider:
         failure = provider.check_key()
     if failure and failure.remedy == "hold_all":

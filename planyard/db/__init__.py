@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from uuid import UUID
 
 import psycopg
@@ -57,7 +57,7 @@ def database_url(settings: Settings) -> URL:
     """The database of this mode: simulated work has one of its own, beside the real one."""
     try:
         url = make_url(settings.database_url or "").set(drivername="postgresql+psycopg")
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise Invalid("PLANYARD_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME.") from None
     name = url.database or "planyard"
     return url.set(database=f"{name}_simulated" if settings.simulate else name)
@@ -120,11 +120,10 @@ def unique_name(session: Session, kind: str, name: str) -> Iterator[None]:
         raise Conflict(f"There is already a {kind} named '{name}'.") from None
 
 
-Row = TypeVar("Row")
 BAD_CURSOR = "cursor: pass the next_cursor of the previous page, unchanged."
 
 
-def newest_first(
+def newest_first[Row](
     session: Session, query: Select[Row], table: Any, cursor: str | None, limit: int
 ) -> tuple[Sequence[Row], str | None]:
     """One page of `table`'s rows, and the cursor of the next."""
@@ -132,7 +131,7 @@ def newest_first(
         try:
             created_at, last_id = json.loads(base64.urlsafe_b64decode(cursor))
             last = tuple_(literal(datetime.fromisoformat(created_at)), literal(UUID(last_id)))
-        except (ValueError, TypeError, AttributeError):
+        except ValueError, TypeError, AttributeError:
             raise Invalid(BAD_CURSOR) from None
         query = query.where(tuple_(table.created_at, table.id) < last)
     query = query.order_by(table.created_at.desc(), table.id.desc()).limit(limit + 1)

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 from itertools import islice
-from typing import Any, Generic, TypeVar, TypeVarTuple, cast
+from typing import Any, cast
 
 import psycopg
 from cachetools import LRUCache
@@ -19,9 +19,6 @@ from sqlalchemy import JSON, ClauseElement, ColumnElement, Select, Table, litera
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.orm import InstanceState, Mapper, Session, class_mapper, make_transient_to_detached
 from sqlalchemy.orm.attributes import instance_state
-
-Columns = TypeVarTuple("Columns")
-Value = TypeVar("Value")
 
 _DIALECT = cast(Any, PGDialect_psycopg)(paramstyle="numeric_dollar")
 _GIVEN = re.compile(r"\$([a-z_]+)")
@@ -32,7 +29,7 @@ def given(name: str) -> ColumnElement[Any]:
     return literal_column(f"${name}")
 
 
-class Query(Generic[*Columns]):
+class Query[*Columns]:
     """A SELECT that is compiled once. It loads no relationship and no deferred column."""
 
     def __init__(self, statement: Select[*Columns]) -> None:
@@ -46,10 +43,10 @@ class Query(Generic[*Columns]):
     def first(self, session: Session, **values: object) -> tuple[*Columns] | None:
         return next(iter(self.all(session, **values)), None)
 
-    def scalar(self: "Query[Value]", session: Session, **values: object) -> Value | None:
+    def scalar[Value](self: Query[Value], session: Session, **values: object) -> Value | None:
         return row[0] if (row := self.first(session, **values)) else None
 
-    def one(self: "Query[Value]", session: Session, **values: object) -> Value:
+    def one[Value](self: Query[Value], session: Session, **values: object) -> Value:
         ((value,),) = self.all(session, **values)
         return value
 
@@ -67,7 +64,7 @@ class Query(Generic[*Columns]):
         return _GIVEN.sub(lambda found: f"${names.index(found[1]) + 1}", sql), names, mappers
 
 
-def then_write(work: Callable[[Session], Value]) -> Callable[[Session], Value]:
+def then_write[Value](work: Callable[[Session], Value]) -> Callable[[Session], Value]:
     """A transaction's `work`, followed by `write_changes`."""
 
     def work_and_write(session: Session) -> Value:
@@ -108,7 +105,7 @@ def write_changes(session: Session) -> None:
         _execute(session, f"WITH {parts} SELECT", values)
 
 
-def insert_row(session: Session, kind: type[Value], row: Mapping[str, object]) -> Value:
+def insert_row[Value](session: Session, kind: type[Value], row: Mapping[str, object]) -> Value:
     """Insert now, and return the row as the session's object, with its server defaults."""
     values, mapper = _Values(), class_mapper(kind)
     insert, row_sql = values.insertion(cast(Table, mapper.local_table), row)

@@ -17,6 +17,7 @@ from urllib.parse import quote
 
 import platformdirs
 from filelock import FileLock
+lazy import rattler  # large, and needed once
 
 from planyard.embedded.sharing import Program
 from planyard.errors import Unavailable
@@ -174,8 +175,6 @@ def _programs(postgres_major: str) -> Path:
 
 
 async def _install(prefix: Path, downloads: Path, postgres_major: str) -> None:
-    import rattler  # large, and needed once
-
     shutil.rmtree(prefix, ignore_errors=True)
     records = await rattler.solve(
         ["conda-forge"],

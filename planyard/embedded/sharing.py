@@ -47,7 +47,7 @@ class Shared:
         with self._lock("alive", fcntl.LOCK_SH | fcntl.LOCK_NB) as descriptor:
             return descriptor is None
 
-    def join(self, program: Callable[[], Program], needs: Sequence["Shared"] = ()) -> bool:
+    def join(self, program: Callable[[], Program], needs: Sequence[Shared] = ()) -> bool:
         """True if this call started it. What it `needs` then stays up until it has stopped."""
         with self._lock("door", fcntl.LOCK_EX):
             self.share = self._open("users")

@@ -43,7 +43,7 @@ class MessageBatches:
         newest_first = self._batches.list(limit=100)
         return [_remote(batch) for batch in takewhile(lambda batch: batch.created_at >= moment, newest_first)]
 
-    def results(self, remote_id: str) -> Generator[tuple[str, Result], None, None]:
+    def results(self, remote_id: str) -> Generator[tuple[str, Result]]:
         """Streamed, in no order."""
         with closing(self._batches.results(remote_id)) as items:
             for item in items:

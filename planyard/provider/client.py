@@ -1,6 +1,6 @@
 """SDK clients for the Claude API and for Claude Platform on AWS."""
 
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import anthropic
 import httpx2
@@ -14,8 +14,6 @@ from planyard.settings import Settings
 _TIMEOUT = httpx2.Timeout(300, connect=5)
 # To aiohttp, 0 is no limit. A worker's slots are the limit.
 _ANY_NUMBER = httpx2.Limits(max_connections=0)
-
-Client = TypeVar("Client", anthropic.Anthropic, anthropic.AsyncAnthropic)
 
 
 class NoCredentials(Unavailable):
@@ -49,7 +47,9 @@ class Clients:
         self._http.close()
         await self._aiohttp.aclose()
 
-    def _current(self, direct: type[Client], on_aws: type, http: object) -> Client:
+    def _current[Client: (anthropic.Anthropic, anthropic.AsyncAnthropic)](
+        self, direct: type[Client], on_aws: type, http: object
+    ) -> Client:
         settings = self.settings
         made_with, client = self._made.get(direct, (None, None))
         if made_with is not settings:

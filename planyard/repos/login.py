@@ -53,8 +53,9 @@ def app_proof(app_id: str, private_key: str) -> str:
     """What a GitHub App signs to ask for a token."""
     now = int(time.time())
     try:
-        return jwt.encode({"iat": now - 60, "exp": now + 300, "iss": app_id}, private_key, "RS256")
-    except (jwt.PyJWTError, ValueError, TypeError):
+        key = jwt.Key.load(private_key, "RS256")
+        return jwt.encode({"iat": now - 60, "exp": now + 300, "iss": app_id}, key, "RS256")
+    except jwt.PyJWTError, ValueError, TypeError:
         raise RepoError(f"The private key of the GitHub App {app_id} is not a usable RSA key.") from None
 
 

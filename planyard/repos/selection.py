@@ -41,7 +41,7 @@ class Selector:
 
     def by_rules(self, traits: Mapping[str, Sequence[str]]) -> list[str]:
         matched = (self._rules.get((kind, value.casefold()), ()) for kind, values in traits.items() for value in values)
-        return list(dict.fromkeys(name for names in matched for name in names))
+        return list(dict.fromkeys(*names for names in matched))
 
     def at_home(self, home: str) -> list[str]:
         """Those registered from a forge's `owner/name`; or else a local clone with that name."""

@@ -12,6 +12,8 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import IO, Any, Literal
 
+lazy import xlsxwriter  # slow to import, and seldom needed
+
 from models.fields import Json, decimal_string
 from planyard.text import printable
 
@@ -123,8 +125,6 @@ def _json(
 
 
 def _xlsx(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:
-    import xlsxwriter  # slow to import, and seldom needed
-
     with tempfile.TemporaryFile() as file:
         with xlsxwriter.Workbook(file, {"constant_memory": True, "remove_timezone": True, "use_zip64": True}) as book:
             bold, day, moment = (

@@ -6,7 +6,6 @@ and its comment single, and a service that is slow holds up no other.
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 from uuid import UUID
 
 import structlog
@@ -22,14 +21,12 @@ from planyard.trackers.comments import comment_is_due, send_next_comment
 from planyard.trackers.flow import act_on_next, event_is_due
 from planyard.trackers.polling import poll, poll_is_due
 
-Row = TypeVar("Row", Connection, Endpoint)
-
 _THREADS = 16
 
 log = structlog.get_logger()
 
 
-def _is_open(table: type[Row]) -> ColumnElement[bool]:
+def _is_open[Row: (Connection, Endpoint)](table: type[Row]) -> ColumnElement[bool]:
     return or_(table.held_until.is_(None), table.held_until <= func.now())
 
 
@@ -101,7 +98,9 @@ class Courier:
         endpoint = self._load(Endpoint, endpoint_id, Endpoint.enabled.is_(True))
         return endpoint is not None and send_next_callback(self._runtime, endpoint)
 
-    def _load(self, table: type[Row], row_id: UUID, *conditions: ColumnElement[bool]) -> Row | None:
+    def _load[Row: (Connection, Endpoint)](
+        self, table: type[Row], row_id: UUID, *conditions: ColumnElement[bool]
+    ) -> Row | None:
         """Afresh for each step, so that a change, a removal or a rate limit takes effect at once."""
         with self._runtime.transaction() as session:
             return session.scalar(select(table).where(table.id == row_id, _is_open(table), *conditions))

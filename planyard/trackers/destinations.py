@@ -3,7 +3,6 @@
 import base64
 import secrets
 from itertools import count
-from typing import TypeVar
 
 import httpx2
 from sqlalchemy import select
@@ -14,17 +13,15 @@ from planyard.access.actors import Actor
 from planyard.errors import Invalid, NotFound
 from planyard.repos.sources import keeps_secrets
 
-Row = TypeVar("Row", Connection, Endpoint)
 
-
-def find(session: Session, actor: Actor, table: type[Row], name: str) -> Row:
+def find[Row: (Connection, Endpoint)](session: Session, actor: Actor, table: type[Row], name: str) -> Row:
     actor.require("administer")
     if row := session.scalar(select(table).where(table.name == name)):
         return row
     raise NotFound(f"There is no {table.__name__.lower()} named '{name}'.")
 
 
-def free_name(session: Session, table: type[Row], stem: str) -> str:
+def free_name[Row: (Connection, Endpoint)](session: Session, table: type[Row], stem: str) -> str:
     taken = set(session.scalars(select(table.name)))
     return next(name for number in count(1) if (name := stem if number == 1 else f"{stem}-{number}") not in taken)
 

@@ -20,14 +20,12 @@ pytestmark = [pytest.mark.installed, pytest.mark.timeout(600)]
 
 
 def python_for(user):
-    """Root's own Python may be in a folder that others cannot enter."""
-    for python in (os.path.realpath(sys.executable), "/usr/bin/python3"):
-        try:
-            subprocess.run([python, "-c", "import tomllib"], user=user, check=True, cwd="/")
-        except (OSError, subprocess.CalledProcessError):
-            continue
-        return python
-    pytest.skip("no Python 3.11 that another user can run")
+    python = os.path.realpath(sys.executable)
+    try:
+        subprocess.run([python, "-c", "import tomllib"], user=user, check=True, cwd="/")
+    except OSError, subprocess.CalledProcessError:
+        pytest.skip("this Python is in a folder that other users cannot enter")
+    return python
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -27,7 +27,9 @@ def forge(project):
     def answer(request, body):
         path, _, query = request.path.partition("?")
         if path == "/app/installations/7/access_tokens":
-            claims = jwt.decode(request.headers["Authorization"].split()[1], KEY.public_key(), ["RS256"])
+            claims = jwt.decode(
+                request.headers["Authorization"].split()[1], jwt.Key.load(KEY.public_key(), "RS256"), ["RS256"]
+            )
             assert (claims["iss"], json.loads(body)) == ("42", {"permissions": {"contents": "read"}})
             return 201, {}, json.dumps({"token": TOKEN}).encode()
         if request.headers["Authorization"] != f"Basic {base64.b64encode(f'x-access-token:{TOKEN}'.encode()).decode()}":

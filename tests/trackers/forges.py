@@ -30,7 +30,7 @@ class GitHub(StandIn):
     def authenticate(self, headers, path):
         token = headers.get("Authorization", "").removeprefix("Bearer ")
         if path.startswith("/app"):
-            claims = jwt.decode(token, self.app_key.public_key(), ["RS256"], issuer="77")
+            claims = jwt.decode(token, jwt.Key.load(self.app_key.public_key(), "RS256"), ["RS256"], issuer="77")
             assert claims["exp"] - claims["iat"] <= 600
         elif token != ("installation-token" if self.app_key else TOKEN) or "User-Agent" not in headers:
             raise Refusal(401, {"message": "Bad credentials"})

@@ -112,7 +112,7 @@ def _segments_for(tree: Tree, paths: Paths, file_of: dict[str, int]) -> list[Seg
 def _load(path: Path) -> Segment | None:
     try:
         return Segment.load(path)
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         # Cut short by a crash or an eviction. It is only a cache.
         shutil.rmtree(path, ignore_errors=True)
         return None

@@ -95,7 +95,8 @@ class _Ranking:
         )
         # A template or a settings file that the request names is as likely as any code.
         named_text = np.where(self._paths.source | self._paths.test, 0, paths)
-        return (evidence + company) * np.maximum(self._paths.prior, named_text)
+        prior: Scores = np.maximum(self._paths.prior, named_text)
+        return (evidence + company) * prior
 
     def best_lines(self, file: int) -> list[int]:
         chunks = np.flatnonzero(self._index.chunk_files == file)

@@ -67,7 +67,7 @@ class Segment:
             np.save(folder / f"{name}.npy", getattr(self, name))
 
     @classmethod
-    def load(cls, folder: Path) -> "Segment":
+    def load(cls, folder: Path) -> Segment:
         """Mapped, so that only the postings that queries touch take memory."""
         arrays = (np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS)
         blobs, imports = json.loads((folder / "blobs.json").read_text())

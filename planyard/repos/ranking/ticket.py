@@ -40,10 +40,10 @@ class Ticket:
         weights = {stem: 0.5 + _damped(in_prose[stem]) + _TITLE_WEIGHT * (stem in in_title) for stem in stems_in(said)}
         self.stems = dict(sorted(weights.items(), key=lambda entry: -entry[1])[:_MOST_TERMS])
 
-        used = {name for found in _USED_AS_CODE.findall(data) for name in found}
+        used = {*found for found in _USED_AS_CODE.findall(data)}
         counts, title_words = Counter(words_in(data)), set(words_in(title.encode()))
         # What an example defines for itself is not the project's name, even if the project has one like it.
-        own = {name for found in _DEFINED.findall(data) for name in found} - title_words
+        own = {*found for found in _DEFINED.findall(data)} - title_words
         names = [word for word in counts if (len(word) > 2 or word.isupper()) and word not in own]
         code = {word for word in names if word in used or _COMPOUND.search(word)}
         self.names = {word: _damped(counts[word]) for word in names if word in code}

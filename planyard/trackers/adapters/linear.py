@@ -35,7 +35,7 @@ class Linear(Tracker):
         self._verify_hmac(headers, "Linear-Signature", "", body)
         try:
             is_fresh = abs(json.loads(body)["webhookTimestamp"] / 1000 - time.time()) <= _REPLAY_SECONDS
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             is_fresh = False
         if not is_fresh:
             raise Unauthenticated("webhookTimestamp is not within a minute of this server's clock.")
