@@ -271,7 +271,7 @@ def reconcile(
 def _pages_in(file: Path) -> list[Any]:
     try:
         saved = json.loads(read_upload(file))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Invalid(
             f"{file} is not JSON: {error}. Save each reply to a file of its own, or all in one list."
         ) from None

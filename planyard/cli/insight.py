@@ -52,7 +52,7 @@ def _piped_requests() -> Iterator[tuple[str, str]]:
         if line.strip():
             try:
                 request = json.loads(line.encode())["request"]
-            except ValueError, KeyError, TypeError:
+            except ValueError, KeyError, TypeError, RecursionError:
                 raise Invalid(f'Line {number} is not UTF-8 JSON of the form {{"request": TEXT}}.') from None
             yield f"Line {number}: ", request
 

@@ -29,7 +29,7 @@ def json_table(text: str) -> tuple[dict[str, str], Iterator[Row]]:
         documents = list(enumerate(top, 1)) if isinstance(top, list) else documents
     elif all(isinstance(document, list) for _, document in documents):
         # Pages of a listing, one after another.
-        documents = list(enumerate((item for _, page in documents for item in page), 1))
+        documents = list(enumerate((*page for _, page in documents), 1))
     headers: dict[str, str] = {}
     rows = []
     for number, item in islice(documents, MAX_ITEMS + 1):
@@ -39,21 +39,15 @@ def json_table(text: str) -> tuple[dict[str, str], Iterator[Row]]:
             )
             continue
         # Jira nests an issue's fields, and Planyard's own items their ticket.
-        flat = {
-            **item,
-            **{
-                key: value
-                for nest in ("fields", "ticket")
-                if isinstance(item.get(nest), dict)
-                for key, value in item[nest].items()
-            },
-        }
+        flat = item | {**item[nest] for nest in ("fields", "ticket") if isinstance(item.get(nest), dict)}
         headers |= {normalised(key): storable(key) for key in flat}
-        rows.append(
-            Row(
-                number, filled_cells((normalised(key), value) for key, given in flat.items() for value in _texts(given))
-            )
-        )
+        try:
+            cells = filled_cells((normalised(key), value) for key, given in flat.items() for value in _texts(given))
+        except RecursionError:
+            # The decoder goes far deeper than Python's own functions may.
+            rows.append(Row(number, {}, "it is nested too deeply"))
+        else:
+            rows.append(Row(number, cells))
     return headers, iter(rows)
 
 
@@ -75,7 +69,7 @@ def _json_documents(text: str) -> list[tuple[int, Any]]:
 
 def _texts(value: object) -> list[str]:
     if isinstance(value, list):
-        return [text for item in value for text in _texts(item)]
+        return [*_texts(item) for item in value]
     if not isinstance(value, dict):
         return [cell_text(value)]
     if "content" in value:

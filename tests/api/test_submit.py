@@ -51,6 +51,19 @@ def test_malformed_json_is_named_as_such(service, body):
     assert "not valid JSON" in response.json()["detail"]
 
 
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("runs", '{"repo": "shop", "request": %s}'),
+        ("runs", '{"repo": "shop", "request": "A", "tags": {"epic": %s}}'),
+        ("batches", '{"items": [{"request": %s}]}'),
+        ("reports/reconcile", '{"period": "last month", "pages": [{"data": %s}]}'),
+    ],
+)
+def test_deeply_nested_json_is_refused(service, path, body):
+    assert service.api.post(f"/v1/{path}", content=body % ("[" * 5000 + "]" * 5000)).status_code == 422
+
+
 def test_a_body_sent_in_chunks_is_limited_too(service):
     assert service.serve().post("/v1/runs", content=(b" " * 2**20 for _ in range(3))).status_code == 413
 

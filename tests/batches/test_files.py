@@ -188,6 +188,11 @@ def test_bad_rows_keep_their_numbers():
     assert [row.row for row in backlog(workbook(A=[[], ["Title", "Key"], ["", "1"]])).skipped] == [3]
 
 
+def test_a_deeply_nested_item_is_a_bad_row():
+    (skipped,) = backlog('[{"title": "A"}, {"title": ' + "[" * 5000 + "]" * 5000 + "}]").skipped
+    assert (skipped.row, skipped.detail) == (2, "it is nested too deeply")
+
+
 def test_files_past_the_limits_are_refused():
     far = io.BytesIO()
     with xlsxwriter.Workbook(far) as book:
