@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from markupsafe import Markup
 
 from models.fields import decimal_string
-from planyard.text import printable
+from planyard.text import count, printable
 
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"))
 
@@ -26,10 +26,6 @@ def usd(amount: Decimal | str) -> str:
     amount = Decimal(amount)
     places = 4 if abs(amount) < 1 and amount != round(amount, 2) else 2
     return f"{'-' * (amount < 0)}${abs(amount):,.{places}f}"
-
-
-def count(number: int, noun: str = "", plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}" if noun else f"{number:,}"
 
 
 def duration(seconds: float) -> str:

@@ -1,12 +1,11 @@
 """`batch`."""
 
-import tempfile
-import zipfile
-from collections import Counter
 from contextlib import nullcontext
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
+lazy import tempfile
+lazy import zipfile
+lazy from decimal import Decimal
 
 import typer
 
@@ -28,6 +27,7 @@ from planyard.cli.output import note, print_json, print_table, show
 from planyard.cli.repos import registered_name
 from planyard.cli.spending import cancelled_if_left, spending
 from planyard.errors import Invalid
+from planyard.text import count
 lazy from planyard.cli.client import Api
 lazy from planyard.cli.deadlines import parse_deadline
 lazy from planyard.cli.progress import follow_batch
@@ -122,12 +122,13 @@ def _selector(api: Api, name: str) -> str:
 
 
 def describe_skipped(counts: dict[str, int]) -> str:
-    return f" Skipped: {', '.join(f'{count} {why}' for why, count in counts.items())}." if counts else ""
+    return f" Skipped: {', '.join(f'{number} {why}' for why, number in counts.items())}." if counts else ""
 
 
 def _note_accepted(batch: dict[str, Any]) -> None:
     label = " (simulated)" * batch["simulated"]
-    note(f"Batch {batch['id']}{label}: {sum(batch['counts'].values())} runs.{describe_skipped(batch['skipped'])}")
+    runs = count(sum(batch["counts"].values()), "run")
+    note(f"Batch {batch['id']}{label}: {runs}.{describe_skipped(batch['skipped'])}")
 
 
 def _print_preview(preview: dict[str, Any]) -> None:
@@ -138,13 +139,14 @@ def _print_preview(preview: dict[str, Any]) -> None:
         (item["row"], item["repo"], (item["ticket"] or {}).get("key"), item["title"][:80]) for item in items[:_SHOWN]
     )
     print_table(("ROW", "REPO", "TICKET", "TITLE"), rows)
-    repos = Counter(item["repo"] for item in items)
-    print(f"\n{len(items)} runs in {len(repos)} repositories.{describe_skipped(preview['skipped'])}")
+    repos = count(len({item["repo"] for item in items}), "repository", "repositories")
+    print(f"\n{count(len(items), 'run')} in {repos}.{describe_skipped(preview['skipped'])}")
     for row in preview["skipped_rows"]:
         if row["detail"]:
             note(f"Row {row['row']}: {row['detail']}")
     if thin := list(dict.fromkeys(str(item["row"]) for item in items if item["title_only"])):
-        print(f"{len(thin)} tickets have only a title: rows {', '.join(thin[:_SHOWN])}{', ...' * (len(thin) > _SHOWN)}")
+        listed = ", ".join(thin[:_SHOWN]) + ", ..." * (len(thin) > _SHOWN)
+        print(f"{count(len(thin), 'ticket has', 'tickets have')} only a title: row{'s' * (len(thin) > 1)} {listed}")
     for cost in preview["estimate"]:
         print(
             f"On the {cost['lane']} lane: ${Decimal(cost['low_usd']):,.2f} to ${Decimal(cost['high_usd']):,.2f}, "

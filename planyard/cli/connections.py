@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
+lazy from urllib.parse import quote
 
 import typer
 

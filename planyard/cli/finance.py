@@ -1,10 +1,10 @@
 """`report` and `finance`."""
 
-import json
 import sys
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
+lazy import json
+lazy from decimal import Decimal
 
 import typer
 

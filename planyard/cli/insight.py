@@ -1,10 +1,10 @@
 """`locate` and `eval`."""
 
 import io
-import json
 import sys
 from collections.abc import Iterator
 from typing import Annotated
+lazy import json
 
 import typer
 

@@ -1,9 +1,9 @@
 """Printing. Results go to stdout and all else to stderr, and other people's text cannot drive the terminal."""
 
-import json
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
+lazy import json
 
 lazy from rich.console import Console
 lazy from rich.markdown import Markdown

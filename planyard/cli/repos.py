@@ -1,10 +1,10 @@
 """`repos` and `credentials`."""
 
-import hashlib
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
+lazy import hashlib
 
 import typer
 

@@ -1,12 +1,12 @@
 """Setting Planyard up, running its processes, and checking them."""
 
 import os
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
+lazy import secrets
 
 import typer
 lazy from dotenv import dotenv_values

@@ -110,6 +110,16 @@ def test_a_dry_run_queues_nothing_and_estimates_from_history_once_there_is_some(
     assert abs(Decimal(live["low_usd"]) - 2 * min(costs)) < 0.01 > abs(Decimal(live["high_usd"]) - 2 * max(costs))
 
 
+@pytest.mark.parametrize("earlier_plans", [0, 1, 5])
+def test_an_economy_estimate_without_history_follows_the_live_one(service, earlier_plans):
+    for _ in range(earlier_plans):
+        service.run()
+    tickets = "Title\n" + "".join(f"Ticket {number}\n" for number in range(100))
+    live, economy = upload(service, tickets, 200, repo="shop", dry_run=True)["estimate"]
+    assert float(economy["low_usd"]) == pytest.approx(float(live["low_usd"]) / 2, abs=0.01)
+    assert float(economy["high_usd"]) == pytest.approx(float(live["high_usd"]) * 1.25, abs=0.02)
+
+
 def test_repositories_are_registered_in_bulk_all_or_none(service):
     def register(text):
         return service.api.post("/v1/repos/import", content=text.encode()).json()
