@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from cachetools import LRUCache, cached
 
-from planyard.repos.ranking.paths import is_product_code
 from planyard.repos.tree import Tree, Unreadable
+lazy from planyard.repos.ranking.paths import is_product_code  # loads numpy, which submitting does not need
 
 # What the first turn is told of the repository, and of the likeliest files.
 OVERVIEW_BYTES = LIKELY_BYTES = 7000
